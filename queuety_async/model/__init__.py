@@ -1,0 +1,1 @@
+"""Values and pure rules: the table, records, codec and errors. Nothing here does I/O."""

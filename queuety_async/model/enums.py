@@ -1,0 +1,63 @@
+"""The closed sets of words that callers compare against."""
+
+from enum import IntEnum, StrEnum
+
+
+class StateMachineStatus(StrEnum):
+    RUNNING = "running"
+    WAITING_EVENT = "waiting_event"
+    PAUSED = "paused"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+ENDED = frozenset(
+    {StateMachineStatus.COMPLETED, StateMachineStatus.FAILED, StateMachineStatus.CANCELLED}
+)
+
+
+class JobStatus(StrEnum):
+    PENDING = "pending"
+    PROCESSING = "processing"
+    COMPLETED = "completed"
+    BURIED = "buried"
+    CANCELLED = "cancelled"
+
+
+class Priority(IntEnum):
+    LOW = 0
+    NORMAL = 1
+    HIGH = 2
+    URGENT = 3
+
+
+class Outcome(StrEnum):
+    """What became of an accepted event."""
+
+    APPLIED = "applied"
+    QUEUED = "queued"
+    DUPLICATE = "duplicate"
+
+
+class RejectReason(StrEnum):
+    """Why an event was refused."""
+
+    NO_TRANSITION = "no_transition"
+    GUARD_REFUSED = "guard_refused"
+    GUARD_FAILED = "guard_failed"
+    INVALID_PAYLOAD = "invalid_payload"
+    PROTECTED_KEY = "protected_key"
+    BUSY = "busy"
+    STALE_VISIT = "stale_visit"
+    MAILBOX_FULL = "mailbox_full"
+    ENDED = "ended"
+    NOT_FOUND = "not_found"
+
+
+class Overlap(StrEnum):
+    """What a schedule does when its previous run is still live."""
+
+    ALLOW = "allow"
+    SKIP = "skip"
+    BUFFER = "buffer"

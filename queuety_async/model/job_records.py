@@ -1,0 +1,117 @@
+"""What calls about jobs, queues, budgets, schedules and workers return."""
+
+from datetime import datetime
+from typing import Any
+
+import msgspec
+
+from queuety_async.model.enums import JobStatus, Overlap, Priority
+
+
+class JobInfo(msgspec.Struct, frozen=True):
+    """`waiting_for` says why a pending job has not started, unless it is just in line."""
+
+    id: str
+    handler: str
+    queue: str
+    priority: Priority
+    status: JobStatus
+    arguments: dict[str, Any]
+    attempts: int
+    result: Any
+    error: dict[str, Any] | None
+    error_message: str | None
+    progress: Any
+    logs: list[dict[str, Any]]
+    duration_ms: float | None
+    waiting_for: str | None
+    run_at: datetime | None
+    created_at: datetime
+    updated_at: datetime
+    cursor: str | None = None
+
+
+class QueueStats(msgspec.Struct, frozen=True):
+    """Counts of a queue's jobs and actions.
+
+    `depth` is by lane. `resumed` is work that goes before all lanes, back from a budget or a
+    lost worker. `unhandled` is by the handlers that the work is waiting for a worker to have.
+    """
+
+    queue: str
+    depth: dict[str, int]
+    resumed: int
+    running: int
+    delayed: int
+    parked: int
+    dead: int
+    unhandled: dict[str, int]
+    oldest_age: float | None
+    paused: bool
+
+    @property
+    def pending(self) -> int:
+        return sum(self.depth.values()) + self.resumed
+
+
+class HandlerStats(msgspec.Struct, frozen=True):
+    """Attempts of one handler. `p95_ms` is the top of a bucket that is 10% wide."""
+
+    handler: str
+    completed: int
+    failed: int
+    avg_ms: float
+    p95_ms: float
+    error_rate: float
+
+
+class BudgetUsage(msgspec.Struct, frozen=True):
+    """A budget's limits and present use. `tokens` is what its bucket holds now."""
+
+    group: str | None
+    queue: str | None
+    concurrency: int | None
+    max_cost_units: int | None
+    rate: float | None
+    per: float | None
+    burst: float | None
+    running: int
+    cost_units: int
+    tokens: float | None
+    waiting: int
+    held_until: datetime | None
+
+
+class ScheduleInfo(msgspec.Struct, frozen=True):
+    name: str
+    rule: str
+    overlap: Overlap
+    next_run_at: datetime | None
+    last_id: str | None
+
+
+class WorkerInfo(msgspec.Struct, frozen=True):
+    id: str
+    host: str
+    pid: int
+    queues: list[str] | None
+    concurrency: int
+    running: int
+    started_at: datetime
+    seen_at: datetime
+
+
+class WorkerHealth(msgspec.Struct, frozen=True):
+    """`problems` is empty while the worker has fresh contact with every shard."""
+
+    healthy: bool
+    problems: list[str]
+    running: int
+
+
+class ServerInfo(msgspec.Struct, frozen=True):
+    """One Redis node that holds shards, with the fields of its INFO reply."""
+
+    address: str
+    shards: list[int]
+    info: dict[str, str]

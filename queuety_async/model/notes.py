@@ -1,0 +1,160 @@
+"""The stored form of a timeline: one record a commit, holding a note for each thing that happened.
+
+Lua writes these (`lua/lib/timeline.lua`). Empty text stands for "none", because a Lua array
+cannot hold nil. A note is one event, except that `Guarded` is two and `Snapshot` is none.
+"""
+
+from typing import TypeAlias
+
+import msgspec
+
+from queuety_async.model.codec import Fields
+from queuety_async.model.updates import Changes
+
+
+class Note(msgspec.Struct, array_like=True):
+    pass
+
+
+class Snapshot(Note, tag="snapshot"):
+    """All that a replay needs in order to start here.
+
+    `open_keys` are those that senders may replace. `resting` says that the visit's action is
+    over; until then, `cause` is the event that led to it.
+    """
+
+    definition: str
+    state: str
+    visit: int
+    data: str
+    open_keys: list[str]
+    resting: bool
+    cause: str = ""
+    cause_payload: Fields = []
+
+
+class Started(Snapshot, tag="started"):
+    pass
+
+
+class Migrated(Snapshot, tag="migrated"):
+    pass
+
+
+class Received(Note, tag="received"):
+    event: str
+    payload: Fields
+    event_id: str
+
+
+class Rejected(Note, tag="rejected"):
+    """`cause` is the id of the `Received` event. A queued event's payload is repeated here."""
+
+    event: str
+    reason: str
+    detail: str
+    cause: int
+    payload: Fields | None = None
+
+
+class Guarded(Note, tag="guarded"):
+    guard: str
+    event: str
+    allowed: bool
+    error: str = ""
+
+
+class Transitioned(Note, tag="transitioned"):
+    """`payload` is True if it is that of the last `Received` or `Completed` note.
+
+    `merge` is "", "merge", or the quoted key of the list that the payload is appended to.
+    """
+
+    target: str
+    event: str
+    name: str
+    cause: int
+    merge: str
+    payload: Fields | bool
+
+
+class Enqueued(Note, tag="enqueued"):
+    pass
+
+
+class Began(Note, tag="began"):
+    attempt: int
+    ago_ms: int
+
+
+class Completed(Note, tag="completed"):
+    """`report` is the JSON of what the attempt logged and traced."""
+
+    attempt: int
+    duration_us: int
+    changes: Changes
+    event: str
+    report: str
+
+
+class Failed(Note, tag="failed"):
+    attempt: int
+    duration_us: int
+    error: str
+    report: str
+
+
+class Interrupted(Note, tag="interrupted"):
+    attempt: int
+    reason: str
+
+
+class StatusChanged(Note, tag="status"):
+    """`change` is a run's stored status, or "paused", "resumed" or "retried"."""
+
+    change: str
+    error: str = ""
+
+
+class TimerFired(Note, tag="timer"):
+    job_id: str
+
+
+AnyNote: TypeAlias = (
+    Snapshot
+    | Started
+    | Migrated
+    | Received
+    | Rejected
+    | Guarded
+    | Transitioned
+    | Enqueued
+    | Began
+    | Completed
+    | Failed
+    | Interrupted
+    | StatusChanged
+    | TimerFired
+)
+
+
+def event_count(note: Note) -> int:
+    return 0 if type(note) is Snapshot else 2 if type(note) is Guarded else 1
+
+
+class Record(msgspec.Struct, array_like=True):
+    """`before` counts the events of earlier records; `snapshot` indexes the one to replay from."""
+
+    before: int
+    at_ms: int
+    snapshot: int
+    notes: list[AnyNote]
+
+
+class StoredChunk(msgspec.Struct, array_like=True):
+    """`before` counts the events that preceded the chunk."""
+
+    before: int
+    visit: int
+    attempt: int
+    text: str

@@ -1,0 +1,197 @@
+"""What calls about machines return."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+import msgspec
+
+from queuety_async.model.enums import Outcome, RejectReason, StateMachineStatus
+
+Item = TypeVar("Item")
+
+
+def moment(milliseconds: float) -> datetime:
+    return datetime.fromtimestamp(milliseconds / 1000, UTC)
+
+
+class Page(list[Item]):
+    """A list of results. Pass `cursor` back for the next page; it is None on the last."""
+
+    def __init__(self, items: Iterable[Item] = (), cursor: str | None = None) -> None:
+        super().__init__(items)
+        self.cursor = cursor
+
+
+class Receipt(msgspec.Struct, frozen=True):
+    """Proof that an event is stored. `cursor` is its place in the timeline."""
+
+    machine_id: str
+    cursor: str
+    outcome: Outcome
+
+
+class MachineStatus(msgspec.Struct, frozen=True):
+    machine_id: str
+    name: str
+    status: StateMachineStatus
+    current_state: str
+    state: dict[str, Any]
+    available_events: list[str]
+    definition_version: str | None
+    definition_hash: str
+    idempotency_key: str | None
+    error_message: str | None
+    current_action: str | None
+    terminal_status: StateMachineStatus | None
+    visit: int
+    cursor: str
+    parent_id: str | None
+
+
+class MachineRow(msgspec.Struct, frozen=True):
+    """A line of `list_machines`. Its `cursor` continues the listing after it."""
+
+    id: str
+    name: str
+    status: StateMachineStatus
+    current_state: str
+    definition_version: str | None
+    definition_hash: str
+    idempotency_key: str | None
+    started_at: datetime
+    updated_at: datetime
+    completed_at: datetime | None
+    failed_at: datetime | None
+    visit: int
+    cursor: str
+
+
+class MachineCount(msgspec.Struct, frozen=True):
+    """How many machines of one definition stand in one state."""
+
+    name: str
+    definition_version: str | None
+    definition_hash: str
+    current_state: str
+    status: StateMachineStatus
+    count: int
+
+
+class Chunk(msgspec.Struct, frozen=True):
+    """Streamed text. Chunks of a later `attempt` replace the earlier ones of the same `visit`.
+
+    In a timeline or trace, `partial` marks text whose attempt failed or was interrupted.
+    """
+
+    text: str
+    visit: int
+    attempt: int
+    cursor: str = ""
+    partial: bool = False
+
+
+class TimelineEvent(msgspec.Struct, frozen=True, kw_only=True):
+    id: int
+    machine_id: str
+    event: str
+    state_name: str
+    visit: int
+    cursor: str
+    created_at: datetime
+    job_id: str | None = None
+    handler: str | None = None
+    event_name: str | None = None
+    transition_name: str | None = None
+    queue: str | None = None
+    attempt: int | None = None
+    input: Any = None
+    output: Any = None
+    state_before: dict[str, Any] | None = None
+    state_after: dict[str, Any] | None = None
+    context: Any = None
+    artifacts: list[Any] = []
+    chunks: list[Any] = []
+    logs: list[dict[str, Any]] = []
+    error: dict[str, Any] | None = None
+    error_message: str | None = None
+    duration_ms: float | None = None
+
+
+class TracedMachine(MachineRow, frozen=True):
+    state: dict[str, Any]
+    definition: dict[str, Any]
+    error_message: str | None
+
+
+class TracedState(msgspec.Struct, frozen=True):
+    state_name: str
+    events: list[TimelineEvent]
+    latest: TimelineEvent | None
+
+
+class TracedJob(msgspec.Struct, frozen=True):
+    """The work of one visit's action, over all its attempts."""
+
+    id: str
+    handler: str
+    queue: str
+    state_name: str
+    status: str
+    attempts: int
+    config: dict[str, Any]
+    created_at: datetime
+    error_message: str | None
+
+
+class MachineTrace(msgspec.Struct, frozen=True):
+    machine: TracedMachine
+    states: list[TracedState]
+    events: list[TimelineEvent]
+    jobs: list[TracedJob]
+    logs: list[dict[str, Any]]
+    artifacts: list[Any]
+    chunks: list[Any]
+
+
+class Artifact(msgspec.Struct, frozen=True):
+    run_id: str
+    key: str
+    kind: str
+    state_name: str | None
+    metadata: dict[str, Any]
+    content: Any
+    created_at: datetime
+    updated_at: datetime
+
+
+class UndeliveredEvent(msgspec.Struct, frozen=True):
+    """An event that was accepted or sent as an effect, and that no transition took."""
+
+    id: str
+    machine_id: str
+    event: str
+    payload: dict[str, Any]
+    reason: RejectReason
+    message: str
+    created_at: datetime
+    cursor: str
+
+
+class MigrationReport(msgspec.Struct, frozen=True):
+    """`skipped` gives the reason for each machine that could not move."""
+
+    migrated: list[str]
+    skipped: dict[str, str]
+    cursor: str | None
+    dry_run: bool
+
+
+class MissingHandlers(msgspec.Struct, frozen=True):
+    """A definition with live runs, and the code that it names and this app lacks."""
+
+    name: str
+    definition_version: str | None
+    definition_hash: str
+    live: int
+    handlers: list[str]

@@ -1,0 +1,109 @@
+"""The flat transition table that machines and workflows compile to.
+
+A definition is stored once, under its hash. Python reads the whole of it; Lua reads one row at
+a time (see `store/definitions.py`), so an event costs the same in a graph of any size.
+"""
+
+import hashlib
+from functools import cached_property
+from typing import Any, Literal
+
+import msgspec
+
+from queuety_async.model.enums import Priority, StateMachineStatus
+from queuety_async.model.policy import Policy
+
+ID_LENGTH = 16
+
+
+class Transition(msgspec.Struct, frozen=True, omit_defaults=True):
+    """`guard` and `schema` name Python code; `when` is a condition and `label` its text."""
+
+    event: str
+    target: str | None
+    name: str | None = None
+    guard: str | None = None
+    guard_payload: str = "{}"
+    when: tuple[Any, ...] | None = None
+    label: str | None = None
+    schema: str | None = None
+    overwrite: tuple[str, ...] = ()
+    append_to: str | None = None
+    interrupt: bool = False
+    anywhere: bool = False
+
+
+class TimerJob(msgspec.Struct, frozen=True):
+    """A job that a timer enqueues, with its `arguments` read from the state."""
+
+    handler: str
+    queue: str
+    priority: Priority
+    arguments: tuple[str, ...]
+    policy: Policy | None
+
+
+class Timer(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Fires `after_ms` from state entry, or after the duration in the state's `key`."""
+
+    target: str | None
+    after_ms: int | None = None
+    key: str | None = None
+    job: TimerJob | None = None
+
+
+class Action(msgspec.Struct, frozen=True, omit_defaults=True):
+    """`config` records what the handler declared; workers enforce what their code declares."""
+
+    handler: str
+    queue: str
+    priority: Priority
+    max_attempts: int
+    payload: str = "{}"
+    config: Policy | None = None
+
+
+class State(msgspec.Struct, frozen=True, omit_defaults=True):
+    name: str
+    terminal: StateMachineStatus | None = None
+    action: Action | None = None
+    transitions: tuple[Transition, ...] = ()
+    timers: tuple[Timer, ...] = ()
+    on_error: str | None = None
+    defer: tuple[str, ...] = ()
+
+
+class Definition(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
+    kind: Literal["machine", "workflow"]
+    name: str
+    version: str | None
+    initial: str
+    states: tuple[State, ...]
+    queue: str
+    priority: Priority
+    keep_ms: int | None = None
+
+    @cached_property
+    def document(self) -> str:
+        return msgspec.json.encode(self, order="deterministic").decode()
+
+    @cached_property
+    def hash(self) -> str:
+        return hashlib.sha256(self.document.encode()).hexdigest()
+
+    @cached_property
+    def id(self) -> str:
+        """The start of the hash, which runs carry."""
+        return self.hash[:ID_LENGTH]
+
+    @cached_property
+    def by_name(self) -> dict[str, State]:
+        return {state.name: state for state in self.states}
+
+    @cached_property
+    def events_by_state(self) -> dict[str, tuple[str, ...]]:
+        """The distinct events that each state takes, in declared order."""
+        return {
+            state.name: tuple(dict.fromkeys(each.event for each in state.transitions))
+            for state in self.states
+        }

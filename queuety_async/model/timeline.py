@@ -1,0 +1,266 @@
+"""Replay stored notes, and expand them into the documented timeline events."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from queuety_async.model import codec, notes, refusals
+from queuety_async.model.codec import Fields
+from queuety_async.model.enums import RejectReason
+from queuety_async.model.records import TimelineEvent, moment
+from queuety_async.model.table import Definition, State
+from queuety_async.model.updates import Changes
+
+ATTEMPT_ENDINGS = ("action_completed", "action_failed", "action_interrupted")
+EVENT_TYPES = frozenset(
+    (
+        *(f"machine_{change}" for change in ("started", "waiting", "completed", "failed")),
+        *(f"machine_{change}" for change in ("cancelled", "paused", "resumed", "retried")),
+        *("machine_migrated", "event_received", "event_rejected", "transitioned", "timer_fired"),
+        *("guard_started", "guard_completed", "guard_failed"),
+        *("action_enqueued", "action_started", *ATTEMPT_ENDINGS),
+    )
+)
+
+
+class Replay:
+    """A run as it stood after the notes applied so far. The first note must be a snapshot.
+
+    Events share values with each other, so whatever was given out is copied before it changes.
+    """
+
+    def __init__(
+        self, run_id: str, definitions: Mapping[str, Definition], with_state: bool = True
+    ) -> None:
+        self.run_id = run_id
+        self.definitions = definitions
+        self.with_state = with_state
+        self.events = 0
+        self.definition_id = ""
+        self.state_name = ""
+        self.visit = 0
+        self.data: dict[str, Any] = {}
+        self.open_keys: set[str] = set()
+        self.cause = ""
+        # Whether this visit's action is over.
+        self.resting = False
+        self.cause_payload: Fields = []
+        self._last_payload: Fields = []
+        self._public: dict[str, Any] | None = None
+        self._own_lists: set[str] = set()
+
+    @property
+    def definition(self) -> Definition:
+        return self.definitions[self.definition_id]
+
+    @property
+    def state(self) -> State:
+        return self.definition.by_name[self.state_name]
+
+    def public_state(self) -> dict[str, Any]:
+        if self._public is None:
+            self._public = codec.public(self.data)
+            self._own_lists.clear()
+        return self._public
+
+    def play(
+        self, record: notes.Record, after: int = 0, until: int | None = None
+    ) -> Iterator[TimelineEvent]:
+        """Apply a record up to the event `until`, and yield its events that follow `after`."""
+        self.events = record.before
+        for note in record.notes:
+            if until is not None and self.events >= until and type(note) is not notes.Snapshot:
+                return
+            first = self.events + 1
+            self.events += notes.event_count(note)
+            if self.events <= after or self.events < first:
+                self._apply(note)
+                continue
+            started = type(note) is notes.Started
+            migrated = type(note) is notes.Migrated
+            if started or migrated:
+                self._apply(note)
+            before = self._shown_state() if not (started or migrated) else None
+            place: dict[str, Any] = {"state_name": self.state_name, "visit": self.visit}
+            described = self._describe(note, record.at_ms)
+            if not (started or migrated):
+                self._apply(note)
+            for number, fields in enumerate(described, first):
+                if after < number and (until is None or number <= until):
+                    fields.setdefault("created_at", moment(record.at_ms))
+                    yield TimelineEvent(
+                        id=number,
+                        cursor=str(number),
+                        machine_id=self.run_id,
+                        state_before=before,
+                        state_after=self._shown_state(),
+                        **place,
+                        **fields,
+                    )
+
+    def advance(self, record: notes.Record, until: int) -> None:
+        for _ in self.play(record, until, until):
+            pass
+
+    def _shown_state(self) -> dict[str, Any] | None:
+        return self.public_state() if self.with_state else None
+
+    def _payload_of(self, note: notes.Transitioned) -> Fields:
+        return self._last_payload if isinstance(note.payload, bool) else note.payload
+
+    def _apply(self, note: notes.Note) -> None:
+        match note:
+            case notes.Snapshot():
+                self.definition_id = note.definition
+                self.state_name, self.visit = note.state, note.visit
+                self.data, self._public = codec.decode(note.data), None
+                self.open_keys = {codec.decode(key) for key in note.open_keys}
+                self.cause, self.cause_payload = note.cause, note.cause_payload
+                self.resting = note.resting
+            case notes.Received():
+                self._last_payload = note.payload
+            case notes.Transitioned():
+                payload = self._payload_of(note)
+                if note.merge == "merge":
+                    self._merge(codec.public(codec.from_fields(payload)))
+                elif note.merge:
+                    item = codec.public(codec.from_fields(payload))
+                    self._extend(codec.decode(note.merge), [item])
+                if note.target:
+                    self.state_name, self.visit = note.target, self.visit + 1
+                    self.cause, self.cause_payload = note.event, payload
+                self.resting = not note.target
+            case notes.Completed():
+                self._last_payload, self.resting = note.changes.assign, True
+                self._change(note.changes)
+
+    def _merge(self, members: dict[str, Any]) -> None:
+        self.open_keys.update(key for key in members if self.data.get(key) is None)
+        self._assign(members)
+
+    def _assign(self, members: dict[str, Any]) -> None:
+        if members:
+            self.data.update(members)
+            self._own_lists.difference_update(members)
+            self._public = None
+
+    def _extend(self, key: str, items: list[Any]) -> None:
+        if key not in self._own_lists:
+            self.data[key] = list(self.data.get(key) or ())
+            self._own_lists.add(key)
+        self.data[key] += items
+        self.open_keys.discard(key)
+        self._public = None
+
+    def _change(self, changes: Changes) -> None:
+        assigned = codec.from_fields(changes.assign)
+        self.open_keys.difference_update(assigned)
+        self._assign(assigned)
+        for key, items in codec.from_fields(changes.extend).items():
+            self._extend(key, items)
+        for key in map(codec.decode, changes.remove):
+            self.data.pop(key, None)
+            self._own_lists.discard(key)
+            self._public = None
+
+    def _describe(self, note: notes.Note, at_ms: int) -> list[dict[str, Any]]:
+        """The fields of a note's events, as seen from before the note."""
+        fields: dict[str, Any]
+        match note:
+            case notes.Started():
+                fields = {"event": "machine_started", "input": self._shown_state()}
+            case notes.Migrated():
+                version, digest = self.definition.version, self.definition.hash
+                output = {"definition_version": version, "definition_hash": digest}
+                fields = {"event": "machine_migrated", "output": output}
+            case notes.Received():
+                fields = {"event": "event_received", "event_name": note.event}
+                fields["input"] = codec.from_fields(note.payload)
+                fields["context"] = {"event_id": note.event_id} if note.event_id else None
+            case notes.Rejected():
+                fields = self._rejection(note)
+            case notes.Guarded():
+                guard = {"handler": note.guard, "event_name": note.event}
+                ending = {"event": "guard_completed", "output": {"allowed": note.allowed}}
+                if note.error:
+                    ending = {"event": "guard_failed", **_error(note.error)}
+                return [{"event": "guard_started", **guard}, ending | guard]
+            case notes.Transitioned():
+                name, source = note.name or note.event, self.state_name
+                output = {"from": source, "to": note.target or source, "name": name}
+                fields = {"event": "transitioned", "event_name": note.event}
+                fields |= {"transition_name": name, "output": output | {"event": note.event}}
+                fields["context"] = {"cause": note.cause} if note.cause else None
+            case notes.StatusChanged():
+                fields = {"event": f"machine_{note.change}", **_error(note.error)}
+            case notes.TimerFired():
+                fields = {"event": "timer_fired", "job_id": note.job_id or None}
+            case _:
+                fields = self._action_event(note, at_ms)
+        return [fields]
+
+    def _rejection(self, note: notes.Rejected) -> dict[str, Any]:
+        available = self.definition.events_by_state[self.state_name]
+        message = refusals.explain(RejectReason(note.reason), note.detail, note.event, available)
+        return {
+            "event": "event_rejected",
+            "event_name": note.event,
+            "input": codec.from_fields(
+                self._last_payload if note.payload is None else note.payload
+            ),
+            "output": {"rejected": True, "message": message, "reason": note.reason},
+            "context": {"cause": note.cause},
+        }
+
+    def _action_event(self, note: notes.Note, at_ms: int) -> dict[str, Any]:
+        action = self.state.action
+        fields: dict[str, Any] = {
+            "job_id": f"{self.run_id}.v{self.visit}",
+            "handler": action and action.handler,
+            "queue": action and action.queue,
+            "event_name": self.cause or None,
+            "attempt": getattr(note, "attempt", None),
+        }
+        match note:
+            case notes.Enqueued():
+                fields["event"] = "action_enqueued"
+            case notes.Began():
+                fields["event"] = "action_started"
+                fields["created_at"] = moment(at_ms - note.ago_ms)
+                fields["input"] = {
+                    "state": self._shown_state(),
+                    "event": self.cause or None,
+                    "event_payload": codec.from_fields(self.cause_payload),
+                    "payload": codec.decode(action.payload) if action else {},
+                }
+            case notes.Interrupted():
+                fields |= {"event": "action_interrupted", "output": {"reason": note.reason}}
+            case notes.Completed():
+                fields |= {"event": "action_completed", "output": _output(note)}
+                fields |= _report(note.report, note.duration_us)
+            case notes.Failed():
+                fields |= {"event": "action_failed", **_error(note.error)}
+                fields |= _report(note.report, note.duration_us)
+        return fields
+
+
+def _error(stored: str) -> dict[str, Any]:
+    if not stored:
+        return {}
+    error = codec.decode(stored)
+    return {"error": error, "error_message": error["message"]}
+
+
+def _report(stored: str, duration_us: int) -> dict[str, Any]:
+    """What a handler gave to `ctx.trace` replaces the event's own fields."""
+    return {"duration_ms": duration_us / 1000, **(codec.decode(stored) if stored else {})}
+
+
+def _output(note: notes.Completed) -> dict[str, Any]:
+    output = codec.public(codec.from_fields(note.changes.assign))
+    if note.changes.extend:
+        output["_appended"] = codec.from_fields(note.changes.extend)
+    if note.changes.remove:
+        output["_removed"] = [codec.decode(key) for key in note.changes.remove]
+    if note.event:
+        output["_event"] = note.event
+    return output
