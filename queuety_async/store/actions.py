@@ -1,0 +1,119 @@
+"""Operations of a worker on a run's action or verdict task."""
+
+from asyncio import Future
+from collections.abc import Mapping
+from typing import TypeAlias
+
+import msgspec
+
+from queuety_async.model.codec import Fields
+from queuety_async.model.updates import Changes
+from queuety_async.store import effects
+from queuety_async.store.batch import Operation
+from queuety_async.store.messages import (
+    Asked,
+    Committed,
+    Effect,
+    Fenced,
+    LeaseLost,
+    Outcome,
+    Refused,
+    Stale,
+    Verdict,
+)
+from queuety_async.store.shard import Shard
+
+
+class Attempt(msgspec.Struct, gc=False):
+    """See `lua/lib/attempts.lua`."""
+
+    token: str
+    lane: str
+    entry: str
+    id: str
+    ticket: int
+    number: int
+    elapsed_us: int
+
+
+class Loaded(Outcome, tag="loaded"):
+    definition: str
+    state: str
+    visit: int
+    attempts: int
+    failures: int
+    streamed: int
+    data: str
+    event: str
+    payload: Fields
+    carrier: str
+
+
+class Paused(Outcome, tag="paused"):
+    pass
+
+
+class Result(msgspec.Struct, omit_defaults=True):
+    """See `lua/ops/complete_action.lua`."""
+
+    changes: Changes
+    event: str | None = None
+    payload: Fields | None = None
+    report: str | None = None
+    effects: list[Effect] | None = None
+    children: list[str] | None = None
+    carrier: str | None = None
+
+
+class Failure(msgspec.Struct, omit_defaults=True):
+    """See `lua/ops/fail_action.lua`."""
+
+    error: str | None = None
+    error_fields: Fields | None = None
+    report: str | None = None
+    delay_ms: int | None = None
+
+
+Loading: TypeAlias = Loaded | Paused | Stale
+Completion: TypeAlias = Fenced | Refused | Asked
+Judging: TypeAlias = Committed | LeaseLost | Asked
+
+_LOAD = Operation[Loading]("load_action", Loading, routes=True, patient=True)
+_HOLD = Operation[Fenced]("hold_action", Fenced, routes=True, patient=True)
+_RECORD = Operation[Fenced]("record_attempt", Fenced, routes=True, patient=True)
+_COMPLETE = Operation[Completion]("complete_action", Completion, routes=True, patient=True)
+_FAIL = Operation[Fenced]("fail_action", Fenced, routes=True, patient=True)
+_JUDGE = Operation[Judging]("judge_run", Judging, routes=True, patient=True)
+
+
+def load(
+    shard: Shard, run_id: str, ticket: int, stateless: Mapping[str, bool] | bool
+) -> Future[Loading]:
+    return shard.call(_LOAD, (run_id, ticket, stateless or False), shard.keys.run(run_id))
+
+
+def hold(shard: Shard, attempt: Attempt) -> Future[Fenced]:
+    return shard.call(_HOLD, (attempt,), shard.keys.run(attempt.id), (attempt.lane,))
+
+
+def record(shard: Shard, attempt: Attempt, kind: str, *parts: str) -> Future[Fenced]:
+    return shard.call(_RECORD, (attempt, kind, *parts), shard.keys.run_with_chunks(attempt.id))
+
+
+def complete(
+    shard: Shard, attempt: Attempt, result: Result, verdict: Verdict | None
+) -> Future[Completion]:
+    keys, lanes = effects.declare(shard, result.effects) if result.effects else ([], [])
+    keys += shard.keys.run(attempt.id)
+    return shard.call(_COMPLETE, (attempt, result, verdict), keys, (attempt.lane, *lanes))
+
+
+def fail(shard: Shard, attempt: Attempt, failure: Failure) -> Future[Fenced]:
+    return shard.call(_FAIL, (attempt, failure), shard.keys.run(attempt.id), (attempt.lane,))
+
+
+def judge(
+    shard: Shard, token: str, lane: str, entry: str, run_id: str, verdict: Verdict | None
+) -> Future[Judging]:
+    arguments = (token, lane, entry, run_id, verdict)
+    return shard.call(_JUDGE, arguments, shard.keys.run(run_id), (lane,))

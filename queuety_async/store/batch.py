@@ -1,0 +1,127 @@
+"""The calls that go to a shard in one script call, and the callers that wait for them."""
+
+import asyncio
+from collections.abc import Callable, Hashable
+from typing import Any, Generic, TypeVar
+
+import msgspec
+import structlog
+
+from queuety_async.model.errors import StoreError
+
+log = structlog.get_logger("queuety_async")
+
+Reply = TypeVar("Reply")
+
+pack = msgspec.msgpack.Encoder().encode
+_SKIP = pack(("skip",))
+_MOST_CALLS, _MOST_ITEMS, _MOST_BYTES = 256, 1000, 1_000_000
+
+
+class Operation(Generic[Reply]):
+    """A file in `lua/ops`, and the type of its reply.
+
+    A full Redis refuses an operation that `adds_work`. One that `routes` may enqueue a run's
+    task, on a lane that only Lua knows. A `patient` one is resent for as long as it takes,
+    because a worker cannot go on without knowing its outcome.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        reply: Any,
+        *,
+        adds_work: bool = False,
+        routes: bool = False,
+        patient: bool = False,
+    ) -> None:
+        self.name = name
+        self.adds_work = adds_work
+        self.routes = routes
+        self.patient = patient
+        self.decode: Callable[[bytes], Reply] = msgspec.msgpack.Decoder(reply).decode
+
+
+class Call:
+    """A merged call is packed late, since more items may join it until the batch is sent."""
+
+    __slots__ = ("futures", "head", "items", "operation", "packed")
+
+    def __init__(
+        self, operation: Operation[Any], packed: bytes, futures: list[asyncio.Future[Any]]
+    ) -> None:
+        self.operation = operation
+        self.packed = packed
+        self.futures = futures
+        self.head: Hashable = None
+        self.items: list[Any]
+
+    def resolve(self, reply: bytes | list[bytes]) -> None:
+        if not isinstance(reply, bytes):
+            cause = reply[0].decode(errors="replace")
+            return self.fail(StoreError(f"Redis could not run {self.operation.name}: {cause}"))
+        if self.futures:
+            try:
+                value = self.operation.decode(reply)
+            except ValueError as error:
+                return self.fail(StoreError(f"{self.operation.name} read damaged data: {error}"))
+            for future in self.futures:
+                if not future.done():
+                    future.set_result(value)
+        return None
+
+    def fail(self, error: Exception) -> None:
+        """Tell the callers, and keep the call's place so that a resend lines up."""
+        if not self.futures and not self.is_dropped:
+            log.error("store_call_failed", operation=self.operation.name, error=str(error))
+        for future in self.futures:
+            if not future.done():
+                future.set_exception(type(error)(*error.args))
+        self.packed, self.futures, self.head = _SKIP, [], None
+
+    @property
+    def is_dropped(self) -> bool:
+        return self.packed is _SKIP
+
+
+class Batch:
+    __slots__ = ("adds_work", "calls", "created", "keys", "lanes", "load", "merging", "routes")
+
+    def __init__(self, created: float) -> None:
+        self.created = created
+        self.calls: list[Call] = []
+        self.keys: list[str] = []
+        self.lanes: set[str] = set()
+        self.merging: dict[Operation[Any], Call] = {}
+        self.adds_work = False
+        self.routes = False
+        # The share of a full batch, in bytes.
+        self.load = 0
+
+    CALL_LOAD = _MOST_BYTES // _MOST_CALLS
+    ITEM_LOAD = _MOST_BYTES // _MOST_ITEMS
+    FULL = _MOST_BYTES
+
+    def add(self, call: Call) -> None:
+        self.calls.append(call)
+        if call.operation.adds_work:
+            self.adds_work = True
+        if call.operation.routes:
+            self.routes = True
+
+    def packed_calls(self) -> list[bytes]:
+        for call in self.calls:
+            if isinstance(call.head, tuple):
+                call.packed, call.head = pack((call.operation.name, *call.head, call.items)), None
+        return [call.packed for call in self.calls]
+
+    def fail(self, error: Exception, which: Callable[[Operation[Any]], bool] | None = None) -> None:
+        for call in self.calls:
+            if which is None or which(call.operation):
+                call.fail(error)
+        self.merging.clear()
+        self.adds_work = any(c.operation.adds_work and not c.is_dropped for c in self.calls)
+
+    @property
+    def is_dropped(self) -> bool:
+        return all(call.is_dropped for call in self.calls)

@@ -1,0 +1,309 @@
+"""Coalesce calls to one shard into batches, and deliver each batch exactly once.
+
+One batch is in flight at a time. Calls made meanwhile join the next, so a lone call waits for
+nothing and busy callers share a round trip. A batch has the sender's id and a sequence number,
+and the shard answers a resend from memory (`lua/main.lua`).
+"""
+
+import asyncio
+import contextlib
+import random
+from collections import deque
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import msgspec
+import structlog
+from redis.exceptions import MovedError, NoScriptError, OutOfMemoryError, RedisError, ResponseError
+
+from queuety_async.model.errors import (
+    ConfigurationError,
+    OutcomeUnknown,
+    QueuetyError,
+    StoreError,
+    StoreFull,
+    StoreUnavailable,
+)
+from queuety_async.store.background import detached, stop
+from queuety_async.store.batch import Batch, Call, Operation, Reply, pack
+from queuety_async.store.keys import FIXED, Keys
+from queuety_async.store.link import Link, pack_command
+from queuety_async.store.script import script
+from queuety_async.store.server import is_refused_login
+from queuety_async.store.settings import Settings
+
+log = structlog.get_logger("queuety_async")
+
+# A shard keeps a silent sender's last reply this long.
+REMEMBERED_SECONDS = 3600
+_MOST_KNOWN_LANES = 512
+_WAIT_MS = 2000
+_read_summary = msgspec.msgpack.Decoder(tuple[int, bool, bool, list[str]]).decode
+
+
+class _Unconfirmed(RedisError):
+    """The batch ran, and the replicas or disk that should have it do not yet."""
+
+
+class Channel:
+    def __init__(
+        self, link: Link, keys: Keys, shard: int, sender: str, layout: str, settings: Settings
+    ) -> None:
+        self.link = link
+        self.keys = keys
+        self.shard = shard
+        self.now_ms = 0
+        self.failing_since: float | None = None
+        self.stored_definitions: set[str] = set()
+        self.recovered_at = float("-inf")
+        self._sender = sender
+        self._settings = settings
+        self._loop = asyncio.get_running_loop()
+        self.answered_at = self._loop.time()
+        self._fixed_keys = [keys.fixed(name).encode() for name in FIXED]
+        self._identity = b"".join(map(pack, (sender, layout, keys.prefix, shard)))
+        self._known_lanes: dict[str, None] = {}
+        self._batches: deque[Batch] = deque()
+        self._sending: Batch | None = None
+        self._sequence = self._confirmed = 0
+        self._confirmed_at = 0.0
+        self._has_resent = False
+        self._wake: asyncio.Future[None] | None = None
+        self._task: asyncio.Task[None] | None = None
+        self._closed = False
+
+    def call(
+        self,
+        operation: Operation[Reply],
+        arguments: tuple[Any, ...],
+        keys: Sequence[str] = (),
+        lanes: Iterable[str] = (),
+    ) -> asyncio.Future[Reply]:
+        packed = pack((operation.name, *arguments))
+        future: asyncio.Future[Reply] = self._loop.create_future()
+        batch = self._open_batch(len(packed) + Batch.CALL_LOAD)
+        batch.add(Call(operation, packed, [future]))
+        batch.keys += keys
+        if lanes:
+            batch.lanes.update(lanes)
+        return future
+
+    def merge(
+        self,
+        operation: Operation[Any],
+        head: tuple[Any, ...],
+        items: Sequence[Any],
+        size: int,
+        lane: str | None = None,
+    ) -> Call:
+        """Add items to the batch's last call of this operation, if it has the same `head`."""
+        batch = self._open_batch(size + Batch.ITEM_LOAD)
+        call = batch.merging.get(operation)
+        if call is None or call.head != head:
+            call = batch.merging[operation] = Call(operation, b"", [])
+            call.head, call.items = head, []
+            batch.add(call)
+            if lane:
+                batch.lanes.add(lane)
+        call.items += items
+        return call
+
+    def reply_to(self, call: Call) -> asyncio.Future[Any]:
+        future = self._loop.create_future()
+        call.futures.append(future)
+        return future
+
+    def expect_lane(self, lane: str) -> None:
+        """Declare this lane from now on, whenever a batch may enqueue a run's task."""
+        if lane not in self._known_lanes:
+            self._known_lanes[lane] = None
+            if len(self._known_lanes) > _MOST_KNOWN_LANES:
+                del self._known_lanes[next(iter(self._known_lanes))]
+
+    def clock_ms(self) -> int:
+        """Redis's time, as of its last reply and moved on by our own clock."""
+        return self.now_ms + int((self._loop.time() - self.answered_at) * 1000)
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self._batches or self._sending)
+
+    def _open_batch(self, load: int) -> Batch:
+        batches = self._batches
+        if batches and batches[-1].load + load <= Batch.FULL:
+            batch = batches[-1]
+        else:
+            if self._closed:
+                raise StoreUnavailable("the app has been closed.")
+            batch = Batch(self._loop.time())
+            batches.append(batch)
+            if self._wake:
+                self._wake.set_result(None)
+                self._wake = None
+            elif not self._task:
+                self._task = detached(self._send_all(), f"queuety shard {self.shard}")
+        batch.load += load
+        return batch
+
+    async def _send_all(self) -> None:
+        while self._batches or not self._closed:
+            if not self._batches:
+                self._wake = self._loop.create_future()
+                await self._wake
+                continue
+            self._sending = batch = self._batches.popleft()
+            try:
+                await self._deliver(batch)
+            except Exception as error:
+                log.exception("store_batch_failed", shard=self.shard)
+                batch.fail(OutcomeUnknown(f"the call failed unexpectedly: {error!r}"))
+                await self.link.close()
+            self._sending = None
+
+    def _pack(self, batch: Batch) -> bytes:
+        lanes = batch.lanes | self._known_lanes.keys() if batch.routes else batch.lanes
+        first_lane = len(self._fixed_keys) + len(batch.keys) + 1
+        recent = self._loop.time() - self._confirmed_at < REMEMBERED_SECONDS / 2
+        numbers = pack((self._sequence, self._confirmed if recent else 0, first_lane))[1:]
+        lane_start = self.keys.named("lane", "")
+        return pack_command(
+            (
+                b"EVALSHA",
+                script(batch.adds_work).sha,
+                first_lane - 1 + len(lanes),
+                *self._fixed_keys,
+                *batch.keys,
+                *[lane_start + lane for lane in lanes],
+                self._identity + numbers,
+                *batch.packed_calls(),
+            )
+        )
+
+    async def _exchange(self, batch: Batch) -> list[Any]:
+        wanted = self._settings.durability
+        if not wanted:
+            replies = await self.link.exchange(self._pack(batch))
+        else:
+            wait = ("WAITAOF", 1) if wanted.fsync else ("WAIT",)
+            packed = self._pack(batch) + pack_command((*wait, wanted.replicas, _WAIT_MS))
+            replies = await self.link.exchange(packed, 2)
+            synced, replicas = replies[1] if wanted.fsync else (1, replies[1])
+            if not synced or replicas < wanted.replicas:
+                raise _Unconfirmed(f"{replicas} of {wanted.replicas} replicas have the write")
+        results: list[Any] = replies[0]
+        return results
+
+    async def _deliver(self, batch: Batch) -> None:
+        self._sequence += 1
+        may_have_run, lacks_script, failures = False, False, 0
+        while True:
+            sent = False
+            try:
+                if not self.link.is_connected:
+                    await self.link.connect()
+                if lacks_script:
+                    source = script(batch.adds_work).source
+                    await self.link.exchange(pack_command(("SCRIPT", "LOAD", source)))
+                    lacks_script = False
+                sent = True
+                return self._resolve(batch, await self._exchange(batch))
+            except NoScriptError:
+                lacks_script = True
+                continue
+            except (RedisError, QueuetyError) as error:
+                # A refusal proves that the script did not run, unless it was the WAIT's.
+                refused = isinstance(error, ResponseError) and error.status_code != "ERR"
+                may_have_run |= sent and not refused
+                self._has_resent |= may_have_run
+                if not self._give_up_some(batch, error, may_have_run):
+                    failures += 1
+                    await self._recover(error, failures)
+            if batch.is_dropped:
+                return None
+
+    def _resolve(self, batch: Batch, replies: list[Any]) -> None:
+        self.now_ms, stored, rolled_back, undeclared = _read_summary(replies[0])
+        self.answered_at = self._loop.time()
+        if stored:
+            self._confirmed, self._confirmed_at = self._sequence, self.answered_at
+        if rolled_back:
+            self.stored_definitions.clear()
+            log.error("redis_lost_acknowledged_writes", shard=self.shard, at=self.link.server.name)
+        if self.failing_since is not None:
+            log.info("redis_reachable_again", shard=self.shard)
+            self.failing_since, self.recovered_at = None, self.answered_at
+        for lane in undeclared:
+            self.expect_lane(lane)
+        for position, call in enumerate(batch.calls, 1):
+            call.resolve(replies[position])
+
+    def _give_up_some(self, batch: Batch, error: Exception, may_have_run: bool) -> bool:
+        """Fail the calls that must not be resent. Returns whether the rest can go at once."""
+        where = self.link.server.name
+        if isinstance(error, OutOfMemoryError) and batch.adds_work:
+            message = f"Redis at {where} is at its maxmemory. Let workers drain it, or raise it."
+            failure = OutcomeUnknown(message) if may_have_run else StoreFull(message)
+            batch.fail(failure, lambda operation: operation.adds_work)
+            return True
+        if isinstance(error, ResponseError) and str(error).startswith("LAYOUT"):
+            batch.fail(
+                ConfigurationError(
+                    f"the namespace at {where} now has another format or shard count "
+                    f"({str(error).split()[1]}). Restart this process, on the newest version."
+                )
+            )
+            return True
+        if isinstance(error, ResponseError) and "user_script" in str(error):
+            batch.fail(OutcomeUnknown(f"a script failed in Redis at {where}: {error}"))
+            return True
+        hopeless = isinstance(error, RedisError) and is_refused_login(error)
+        oldest = self._loop.time() - (0 if hopeless else self._settings.call_timeout)
+        for each in (batch, *self._batches):
+            if each.created <= oldest:
+                each.fail(
+                    _gave_up(where, error, may_have_run and each is batch),
+                    lambda operation: not operation.patient,
+                )
+        self._batches = deque(each for each in self._batches if not each.is_dropped)
+        return False
+
+    async def _recover(self, error: Exception, failures: int) -> None:
+        if isinstance(error, RedisError) and not isinstance(error, _Unconfirmed):
+            await self.link.recover(error)
+        # One failure is routine: an idle connection was closed, or the slot is elsewhere.
+        if failures > 1 and self.failing_since is None and not isinstance(error, MovedError):
+            self.failing_since = self._loop.time()
+            where = self.link.server.name
+            log.warning("redis_unreachable", shard=self.shard, at=where, error=str(error))
+        if failures > 1:
+            await asyncio.sleep(min(0.01 * 2 ** min(failures, 10), 1) * random.uniform(0.5, 1))
+
+    async def close(self, patience: float) -> None:
+        """Deliver what is pending for up to `patience` seconds, then fail the rest."""
+        self._closed = True
+        if self._wake:
+            self._wake.set_result(None)
+            self._wake = None
+        if self._task:
+            await asyncio.wait([self._task], timeout=patience)
+            await stop(self._task)
+        if self._sending:
+            self._sending.fail(OutcomeUnknown("the app was closed before Redis answered."))
+        for batch in self._batches:
+            batch.fail(StoreUnavailable("the app was closed before the call was sent."))
+        # After a resend, the first copy may still be on its way and must find the record.
+        if self._confirmed and self.link.is_connected and not self._has_resent:
+            forget = ("HDEL", self.keys.fixed("meta"), f"sender:{self._sender}")
+            with contextlib.suppress(RedisError, TimeoutError):
+                async with asyncio.timeout(patience):
+                    await self.link.exchange(pack_command(forget))
+        await self.link.close()
+
+
+def _gave_up(where: str, error: Exception, may_have_run: bool) -> StoreError:
+    if may_have_run:
+        return OutcomeUnknown(
+            f"Redis at {where} did not confirm the call ({error}). It took effect once or not at "
+            "all; repeat it with the same idempotency_key, event_id or unique key to be sure."
+        )
+    return StoreUnavailable(f"Redis at {where} did not take the call ({error}). Nothing changed.")

@@ -1,0 +1,114 @@
+"""Store definitions, and derive the rows that Lua reads (`lua/lib/rows.lua`).
+
+Each shard has a hash with the whole document under the definition's id, a row under
+"id\\nstate", and under "id\\n\\nevent" the numbers of the states that take that event.
+"""
+
+import asyncio
+from typing import Any
+
+import msgspec
+
+from queuety_async.model import codec
+from queuety_async.model.table import Definition, State, Timer, Transition
+from queuety_async.store import jobs
+from queuety_async.store.batch import Operation
+from queuety_async.store.keys import lane_name
+from queuety_async.store.shard import Shard
+
+_STORE = Operation[bool]("store_definition", bool)
+_read_definition = msgspec.json.Decoder(Definition).decode
+
+
+def _present(**fields: Any) -> dict[str, Any]:
+    """Lua's cjson makes null truthy, so what is absent is left out."""
+    return {name: value for name, value in fields.items() if value not in (None, False, {}, [])}
+
+
+def _candidate(number: int, transition: Transition) -> dict[str, Any]:
+    return {"number": number} | _present(
+        target=transition.target,
+        name=transition.name,
+        when=transition.when,
+        label=transition.label,
+        python=bool(transition.guard or transition.schema),
+        schema=bool(transition.schema),
+        overwrite={codec.quoted(key): True for key in transition.overwrite},
+        append_to=transition.append_to and codec.quoted(transition.append_to),
+        interrupt=transition.interrupt,
+    )
+
+
+def _timer(timer: Timer) -> dict[str, Any]:
+    job = None
+    if timer.job:
+        before, after = jobs.spec_around_arguments(
+            timer.job.handler, timer.job.queue, timer.job.priority, timer.job.policy
+        )
+        job = {
+            "lane": lane_name(timer.job.priority, timer.job.queue),
+            "arguments": [codec.quoted(key) for key in timer.job.arguments],
+            "before": before,
+            "after": after,
+        }
+    key = timer.key and codec.quoted(timer.key)
+    return _present(target=timer.target, after_ms=timer.after_ms, key=key, job=job)
+
+
+def _row(definition: Definition, number: int, state: State) -> dict[str, Any]:
+    on: dict[str, list[dict[str, Any]]] = {}
+    interrupts: dict[str, list[dict[str, Any]]] = {}
+    for place, transition in enumerate(state.transitions):
+        on.setdefault(transition.event, []).append(_candidate(place, transition))
+        if transition.interrupt:
+            interrupts.setdefault(transition.event, []).append(on[transition.event][-1])
+    action = state.action and {
+        "handler": state.action.handler,
+        "lane": lane_name(state.action.priority, state.action.queue),
+    }
+    return {
+        "number": number,
+        "on": on,
+        "lane": lane_name(definition.priority, definition.queue),
+        **_present(
+            terminal=state.terminal,
+            action=action,
+            interrupts=interrupts,
+            anywhere={t.event: True for t in state.transitions if t.anywhere and not t.interrupt},
+            defer=dict.fromkeys(state.defer, True),
+            timers=[_timer(timer) for timer in state.timers],
+            on_error=state.on_error,
+        ),
+        **({} if definition.keep_ms is None else {"keep_ms": definition.keep_ms}),
+    }
+
+
+def expect_lanes(shard: Shard, definition: Definition) -> None:
+    shard.channel.expect_lane(lane_name(definition.priority, definition.queue))
+    for state in definition.states:
+        for work in (state.action, *(timer.job for timer in state.timers)):
+            if work:
+                shard.channel.expect_lane(lane_name(work.priority, work.queue))
+
+
+def store(shard: Shard, definition: Definition) -> asyncio.Future[bool]:
+    """Calls keep their order, so whatever is sent after this finds the definition."""
+    fields = [definition.id, definition.document]
+    takers: dict[str, list[int]] = {}
+    for number, state in enumerate(definition.states):
+        fields += f"{definition.id}\n{state.name}", codec.text(_row(definition, number, state))
+        for event in definition.events_by_state[state.name]:
+            takers.setdefault(event, []).append(number)
+    for event, numbers in takers.items():
+        fields += f"{definition.id}\n\n{event}", codec.text(numbers)
+    expect_lanes(shard, definition)
+    return shard.call(_STORE, (fields,))
+
+
+async def read(shard: Shard, definition_id: str) -> Definition | None:
+    document = await shard.field("definitions", definition_id)
+    if document is None:
+        return None
+    definition = _read_definition(document)
+    expect_lanes(shard, definition)
+    return definition

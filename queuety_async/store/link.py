@@ -1,0 +1,94 @@
+"""One connection to whichever node holds a shard, for one task at a time."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+import hiredis
+from redis.asyncio.connection import AbstractConnection
+from redis.exceptions import AskError, MovedError, RedisError, ResponseError, TryAgainError
+from redis.exceptions import TimeoutError as RedisTimeoutError
+
+from queuety_async.store.server import Address, Server
+
+SILENT_SECONDS = 5
+_BYTES_A_SECOND = 1_000_000
+
+pack_command: Callable[[Any], bytes] = hiredis.pack_command
+
+
+class Link:
+    def __init__(self, server: Server) -> None:
+        self.server = server
+        self.address: Address | None = None
+        self._connection: AbstractConnection | None = None
+        self._waiting: asyncio.Task[Any] | None = None
+        self._seconds_left = 0
+        self._watchdog: asyncio.TimerHandle | None = None
+
+    @property
+    def is_connected(self) -> bool:
+        return self._connection is not None and self._connection.is_connected
+
+    async def connect(self) -> AbstractConnection:
+        if self._connection is None or not self._connection.is_connected:
+            self._connection = await self.server.connect(self.address)
+        return self._connection
+
+    async def exchange(self, packed: bytes, count: int = 1) -> list[Any]:
+        """Send packed commands on the open connection, and read all their replies.
+
+        Raises the first error among them. A timer for each exchange would slow a lone call,
+        so one watchdog looks once a second for an exchange that has gone silent.
+        """
+        connection, task = self._connection, asyncio.current_task()
+        assert connection and task
+        self._waiting, self._seconds_left = task, SILENT_SECONDS + len(packed) // _BYTES_A_SECOND
+        if not self._watchdog:
+            self._watchdog = task.get_loop().call_later(1, self._watch)
+        replies, refusal = [], None
+        try:
+            await connection.send_packed_command(packed, check_health=False)
+            for _ in range(count):
+                try:
+                    replies.append(await connection.read_response())
+                except ResponseError as error:
+                    refusal = refusal or error
+        except asyncio.CancelledError:
+            if self._seconds_left < 0 and task.uncancel() == 0:
+                raise RedisTimeoutError("the connection went silent") from None
+            raise
+        finally:
+            self._waiting = None
+        if refusal:
+            raise refusal
+        return replies
+
+    def _watch(self) -> None:
+        self._watchdog = None
+        if self._waiting:
+            self._seconds_left -= 1
+            if self._seconds_left < 0:
+                self._waiting.cancel()
+            else:
+                self._watchdog = self._waiting.get_loop().call_later(1, self._watch)
+
+    async def recover(self, error: RedisError) -> None:
+        """Prepare for the next try: go where the slot went, or ask afresh where it is."""
+        if isinstance(error, MovedError):
+            # A node that does not know its own address gives only the port.
+            host = error.host or getattr(self._connection, "host", "")
+            self.address = (host, error.port)
+        elif isinstance(error, AskError | TryAgainError):
+            return  # The slot is migrating; it will answer, or redirect us, when that ends.
+        else:
+            self.address = None
+        await self.close()
+
+    async def close(self) -> None:
+        connection, self._connection = self._connection, None
+        if self._watchdog:
+            self._watchdog.cancel()
+            self._watchdog = None
+        if connection:
+            await connection.disconnect(nowait=True)

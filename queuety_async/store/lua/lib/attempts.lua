@@ -1,0 +1,39 @@
+-- The fence around everything that an attempt of an action writes.
+--
+-- An attempt is {token, lane, entry, id, ticket, number, elapsed_us}.
+local leases, settling, timeline = use("leases"), use("settling"), use("timeline")
+local attempts = {}
+
+-- Returns the run if the attempt may write, or nil and "lease_lost" or "stale".
+function attempts.open(attempt)
+  if not leases.holds(attempt.token) then
+    return nil, "lease_lost"
+  end
+  local run = settling.open(attempt.id)
+  if run and run.ticket == attempt.ticket then
+    return run
+  end
+  return nil, "stale"
+end
+
+-- Note the attempt's start, once. A quick attempt does so only as it commits.
+function attempts.begin(run, attempt)
+  local more = run.more
+  if more.began ~= attempt.number or more.began_entry ~= attempt.entry then
+    if more.began then
+      timeline.note(run, { "interrupted", more.began, "its worker stopped" })
+    end
+    more.began, more.began_entry = attempt.number, attempt.entry
+    timeline.note(run, { "began", attempt.number, math.floor(attempt.elapsed_us / 1000) })
+  end
+end
+
+-- The reply for an attempt that may not commit. A stale one's entry is dropped.
+function attempts.refuse(attempt, reason)
+  if reason == "stale" then
+    use("lanes").finish(attempt.lane, attempt.entry)
+  end
+  return { reason }
+end
+
+return attempts

@@ -1,0 +1,167 @@
+-- A run's state: one hash field for each key, holding JSON that is never parsed here.
+--
+-- The field is the quoted key. The value's first byte says who may replace it. Items appended
+-- to a list are in further fields, whose number is in `run.more.lists`.
+local data = { OWNED = "o", OPEN = "e" }
+local QUOTE, UNDERSCORE = 34, 95
+
+local function stored(run, key)
+  local value = run.writes[key]
+  if value == nil and not run.new then
+    value = redis.call("HGET", run.key, key)
+  end
+  return value
+end
+
+local function segment(key, number)
+  return number .. key
+end
+
+local function drop_segments(run, key)
+  local lists = run.more.lists
+  if lists and lists[key] then
+    for number = 1, lists[key] do
+      run.writes[segment(key, number)] = false
+    end
+    lists[key] = nil
+    run.more.lists = next(lists) and lists
+  end
+end
+
+function data.is_private(key)
+  return string.byte(key, 2) == UNDERSCORE
+end
+
+-- A scalar's JSON. A missing key gives nil.
+function data.scalar(run, key)
+  local value = stored(run, key)
+  return value and string.sub(value, 2) or nil
+end
+
+local function whole_list(base, count, key, read)
+  local parts = base == "[]" and {} or { string.sub(base, 2, -2) }
+  for number = 1, count do
+    parts[#parts + 1] = read(segment(key, number))
+  end
+  return "[" .. table.concat(parts, ",") .. "]"
+end
+
+-- Any value's JSON. A missing key gives nil.
+function data.value(run, key)
+  local json, count = data.scalar(run, key), run.more.lists and run.more.lists[key]
+  return count and whole_list(json, count, key, function(field)
+    return stored(run, field)
+  end) or json
+end
+
+function data.set(run, key, json, owner)
+  drop_segments(run, key)
+  run.writes[key] = (owner or data.OWNED) .. json
+end
+
+function data.can_append(run, key)
+  if run.more.lists and run.more.lists[key] then
+    return true
+  end
+  local json = data.scalar(run, key) or "null"
+  return json == "null" or string.sub(json, 1, 1) == "["
+end
+
+-- `items` is a JSON array.
+function data.append(run, key, items)
+  local lists = run.more.lists or {}
+  if not lists[key] then
+    local base = data.scalar(run, key) or "null"
+    run.writes[key] = data.OWNED .. (base == "null" and "[]" or base)
+    lists[key] = 0
+    run.more.lists = lists
+  end
+  if items ~= "[]" then
+    lists[key] = lists[key] + 1
+    run.writes[segment(key, lists[key])] = string.sub(items, 2, -2)
+  end
+end
+
+-- Apply an action's {assign, extend, remove}. Returns the key that is no list, if one is not.
+function data.change(run, changes)
+  local assign, extend, remove = changes[1], changes[2], changes[3]
+  for position = 1, #assign, 2 do
+    data.set(run, assign[position], assign[position + 1])
+  end
+  for position = 1, #extend, 2 do
+    if not data.can_append(run, extend[position]) then
+      return extend[position]
+    end
+    data.append(run, extend[position], extend[position + 1])
+  end
+  for _, key in ipairs(remove) do
+    drop_segments(run, key)
+    run.writes[key] = false
+  end
+end
+
+-- Work out the writes that merging a sender's payload takes. If it would replace an owned
+-- value that is not in `allowed` (true allows all), returns nil and that key.
+function data.plan_merge(run, payload, allowed)
+  local plan = {}
+  for position = 1, #payload, 2 do
+    local key, json = payload[position], payload[position + 1]
+    if not data.is_private(key) then
+      local old = stored(run, key)
+      local owned = old and string.sub(old, 1, 1) == data.OWNED and old ~= "onull"
+      if owned and allowed ~= true and not (allowed and allowed[key]) then
+        if old ~= data.OWNED .. json or (run.more.lists and run.more.lists[key]) then
+          return nil, key
+        end
+      end
+      plan[#plan + 1] = { key, json, owned and data.OWNED or data.OPEN }
+    end
+  end
+  return plan
+end
+
+-- The JSON object of a payload's public fields.
+function data.object(payload)
+  local members = {}
+  for position = 1, #payload, 2 do
+    if not data.is_private(payload[position]) then
+      members[#members + 1] = payload[position] .. ":" .. payload[position + 1]
+    end
+  end
+  return "{" .. table.concat(members, ",") .. "}"
+end
+
+-- The whole state as JSON, with unsaved writes, and the keys that senders may replace.
+function data.json(run, public_only)
+  local fields, order = {}, {}
+  local flat = run.new and {} or redis.call("HGETALL", run.key)
+  for position = 1, #flat, 2 do
+    fields[flat[position]] = flat[position + 1]
+    order[#order + 1] = flat[position]
+  end
+  for field, value in pairs(run.writes) do
+    if fields[field] == nil then
+      order[#order + 1] = field
+    end
+    fields[field] = value
+  end
+  local members, open, lists = {}, {}, run.more.lists
+  for _, key in ipairs(order) do
+    local value = fields[key]
+    if value and string.byte(key) == QUOTE and not (public_only and data.is_private(key)) then
+      local json = string.sub(value, 2)
+      if lists and lists[key] then
+        json = whole_list(json, lists[key], key, function(field)
+          return fields[field]
+        end)
+      end
+      members[#members + 1] = key .. ":" .. json
+      if string.sub(value, 1, 1) == data.OPEN then
+        open[#open + 1] = key
+      end
+    end
+  end
+  return "{" .. table.concat(members, ",") .. "}", open
+end
+
+return data

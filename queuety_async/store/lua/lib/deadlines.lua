@@ -1,0 +1,64 @@
+-- The timers of a run's current visit: `run.more.timers`, a list of {due, number}, soonest
+-- first. `number` is the timer's place in the state's row.
+local data, runs = use("data"), use("runs")
+local deadlines = {}
+local LONGEST_MS = 36500 * 86400000
+
+-- Seconds, or the ISO 8601 text that a timedelta is stored as.
+local function milliseconds(json)
+  local seconds = tonumber(json)
+  local period = string.match(json, '^"P([%d.DTS]+)"$')
+  if period then
+    local days, rest = string.match(period, "(%d+)D"), string.match(period, "T([%d.]+)S")
+    seconds = (tonumber(days) or 0) * 86400 + (tonumber(rest) or 0)
+  end
+  return seconds and seconds * 1000 <= LONGEST_MS and math.max(1, math.ceil(seconds * 1000))
+end
+
+-- Start the state's timers, counted from its entry. `given[number]` is a time to keep, or 0
+-- for a timer that has fired. Returns a message if the state holds no usable duration.
+function deadlines.arm(run, given)
+  local armed = {}
+  for number, timer in ipairs(runs.row(run).timers or {}) do
+    local due, after = given and given[number], timer.after_ms
+    local json = not due and timer.key and (data.scalar(run, timer.key) or "missing")
+    if json and json ~= "null" then
+      after = milliseconds(json)
+      if not after then
+        return "after() reads its duration from the key " .. timer.key
+          .. ", which must hold seconds, a timedelta or None"
+      end
+    end
+    due = due or (after and run.entered + after)
+    if due and due > 0 then
+      armed[#armed + 1] = { due = due, number = number }
+    end
+  end
+  table.sort(armed, function(a, b)
+    return a.due < b.due or (a.due == b.due and a.number < b.number)
+  end)
+  run.more.timers = armed[1] and armed
+end
+
+-- Remove the soonest timer and return its entry in the row.
+function deadlines.pop(run)
+  local timers = run.more.timers
+  local number = table.remove(timers, 1).number
+  run.more.timers = timers[1] and timers
+  return runs.row(run).timers[number]
+end
+
+-- The job of `after(..., enqueue=)`, with its arguments read from the state.
+function deadlines.job(run, job)
+  local fields = {}
+  for _, key in ipairs(job.arguments) do
+    local json = key == '"machine_id"' and '"' .. run.id .. '"' or data.value(run, key)
+    if json then
+      fields[#fields + 1] = key
+      fields[#fields + 1] = json
+    end
+  end
+  return { lane = job.lane, spec = job.before .. data.object(fields) .. job.after }
+end
+
+return deadlines

@@ -1,0 +1,23 @@
+-- Remove every trace of a run. A live one is cancelled first, so that its family hears of it.
+local batch, lifecycle, runs = use("batch"), use("lifecycle"), use("runs")
+
+return function(run)
+  run.deleted = true
+  if not runs.has_ended(run) or runs.is_stalled(run) then
+    lifecycle.cancel(run)
+  end
+  run.more.expires = nil
+  runs.save(run)
+  runs.unindex(run)
+  for number = 1, run.more.undelivered or 0 do
+    use("undelivered").remove(run.id .. ".u" .. number)
+  end
+  if run.more.keyed then
+    redis.call("HDEL", keys.run_keys, redis.call("HGET", run.key, "key"))
+  end
+  local prefix, id = batch.prefix, run.id
+  redis.call(
+    "UNLINK", run.key, runs.side_key(run),
+    prefix .. NAMES.timeline .. id, prefix .. NAMES.chunks .. id
+  )
+end

@@ -1,0 +1,70 @@
+-- Take in one event from outside the run.
+--
+-- The reply is what Python's `Delivery` decodes:
+--   {"applied" | "queued" | "duplicate", id of the "received" event}
+--   {"refused", reason, detail, view}
+--   {"question", question}    nothing is written; come back with a verdict
+local routing, runs, settling = use("routing"), use("runs"), use("settling")
+local timeline, transitions = use("timeline"), use("transitions")
+local delivery = {}
+
+local function refuse(run, letter, reason, detail, attended)
+  detail = detail or ""
+  -- A run that was only made for this event is not kept, and an ended one logs no strangers.
+  if not run.new then
+    if letter.cause then
+      timeline.note(run, { "rejected", letter.event, reason, detail, letter.cause })
+    end
+    if not attended then
+      use("mailbox").keep_undelivered(run, letter, reason, detail)
+    end
+    runs.save(run)
+  end
+  return { "refused", reason, detail, runs.view(run) }
+end
+
+local function is_full(run, letter)
+  return not letter.child and (run.more.mail or 0) >= LIMITS.mailbox_depth
+end
+
+-- `attended` says that the sender waits for the reply, and `can_judge` that it has the code.
+function delivery.receive(run, letter, attended, can_judge, verdict)
+  local id_field = letter.id and "event:" .. letter.id
+  local earlier = id_field and runs.side_get(run, id_field)
+  if earlier then
+    return { "duplicate", tonumber(earlier) }
+  end
+  local route, subject, detail = routing.route(run, letter)
+  if subject == "ended" then
+    return refuse(run, letter, subject, detail, attended)
+  elseif (route == "queue" or route == "postpone") and is_full(run, letter) then
+    return refuse(run, letter, "mailbox_full", "", attended)
+  end
+  letter.cause = timeline.note(run, { "received", letter.event, letter.payload, letter.id or "" })
+  if letter.visit and letter.visit ~= run.visit then
+    route, subject, detail = "refuse", "stale_visit", tostring(run.visit)
+  elseif route == "try" or route == "interrupt" then
+    local interrupting = route == "interrupt"
+    route, subject, detail = transitions.try(run, letter, subject, verdict)
+    if route == "question" and can_judge then
+      return { "question", transitions.question(run, letter, subject) }, true
+    elseif route == "question" and is_full(run, letter) then
+      route, subject = "refuse", "mailbox_full"
+    elseif route == "refused" and interrupting and run.status == "running" then
+      route = routing.while_busy(run, letter)
+    end
+  end
+  if route == "refuse" or route == "refused" then
+    return refuse(run, letter, subject, detail, attended)
+  end
+  if id_field then
+    runs.side_set(run, id_field, letter.cause)
+  end
+  if route ~= "applied" then
+    use("mailbox").add(run, letter, route ~= "queue")
+  end
+  settling.commit(run)
+  return { route == "applied" and route or "queued", letter.cause }
+end
+
+return delivery

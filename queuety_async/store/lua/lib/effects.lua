@@ -1,0 +1,62 @@
+-- Apply an effect: what one run, job or budget does to another. Nobody waits for its result.
+--
+-- An effect is {kind, target, body}. The caller has declared the target's keys.
+local batch, outbox = use("batch"), use("outbox")
+local effects, kinds = {}, {}
+
+function kinds.send(id, letter)
+  local runs = use("runs")
+  local run = use("settling").open(id)
+  if not run then
+    if not letter.child then
+      use("undelivered").add(id .. ".x" .. batch.stamp(), id, letter, "not_found", "")
+    end
+  elseif letter.child and not (use("family").hear(run, letter) and letter.event) then
+    runs.save(run)
+  else
+    use("delivery").receive(run, letter)
+  end
+end
+
+function kinds.start(id, start)
+  use("runs").save(use("starting")(id, start))
+end
+
+function kinds.cancel(id)
+  local runs = use("runs")
+  local run = runs.load(id)
+  if run and (not runs.has_ended(run) or runs.is_stalled(run)) then
+    use("lifecycle").cancel(run)
+    runs.save(run)
+  end
+end
+
+function kinds.enqueue(id, job)
+  use("jobs").add(id, job)
+end
+
+function kinds.wake(ref)
+  use("tasks").wake(ref)
+end
+
+function kinds.forget(ref)
+  use("tickets").forget(ref)
+end
+
+function effects.apply(kind, target, body)
+  kinds[kind](target, body)
+end
+
+-- For an attempt that has just committed. Its worker declared the keys that are on this shard.
+function effects.commit(list)
+  for _, effect in ipairs(list) do
+    local kind, target, body = effect[1], effect[2], effect[3]
+    if outbox.shard_of(target) == batch.shard then
+      effects.apply(kind, target, body)
+    else
+      outbox.add(kind, target, body)
+    end
+  end
+end
+
+return effects

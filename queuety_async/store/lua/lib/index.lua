@@ -1,0 +1,37 @@
+-- One ordered index for runs, dead letters and undelivered events.
+--
+-- A member is a bucket and an item. A bucket ends in a newline and has a counter of its name.
+-- An item is a stamp and an id, so each bucket is in order of time.
+local batch, counts, many = use("batch"), use("counts"), use("many")
+local index = {}
+local changes = {}
+
+local function change(bucket, item, step)
+  local member = bucket .. item
+  changes[member] = (changes[member] or 0) + step
+  counts.add(bucket, step)
+end
+
+function index.add(bucket, item)
+  change(bucket, item, 1)
+end
+
+function index.remove(bucket, item)
+  change(bucket, item, -1)
+end
+
+batch.on_close(batch.WRITE, function()
+  local added, removed = {}, {}
+  for member, step in pairs(changes) do
+    if step > 0 then
+      added[#added + 1] = "0"
+      added[#added + 1] = member
+    elseif step < 0 then
+      removed[#removed + 1] = member
+    end
+  end
+  many.write("ZADD", keys.index, added)
+  many.write("ZREM", keys.index, removed)
+end)
+
+return index

@@ -1,0 +1,64 @@
+-- Lanes are the streams that carry tasks.
+--
+-- A lane's name is a priority digit and a queue. The digit 4 is the front lane, for tasks that
+-- resume. After a tab may follow the handlers that a worker must have in order to read it.
+local batch, many = use("batch"), use("many")
+local lanes = { GROUP = "workers", FRONT = 4 }
+local marked, acknowledged = {}, {}
+
+function lanes.key(lane)
+  return batch.prefix .. NAMES.lane .. lane
+end
+
+function lanes.queue(lane)
+  return string.match(lane, "^.([^\t]*)")
+end
+
+function lanes.front(lane)
+  return lanes.FRONT .. string.sub(lane, 2)
+end
+
+-- Workers are told only when a lane turns from empty to ready.
+function lanes.mark_ready(lane)
+  if not marked[lane] then
+    marked[lane] = true
+    if redis.call("SADD", keys.ready, lane) == 1 then
+      redis.call("SADD", keys.lanes, lane)
+      use("hints").ready(lane)
+    end
+  end
+end
+
+function lanes.mark_empty(lane)
+  marked[lane] = nil
+  redis.call("SREM", keys.ready, lane)
+end
+
+-- Acknowledge and delete an entry.
+function lanes.finish(lane, entry)
+  local entries = acknowledged[lane]
+  if entries then
+    entries[#entries + 1] = entry
+  else
+    acknowledged[lane] = { entry }
+  end
+end
+
+function lanes.flush()
+  for lane, entries in pairs(acknowledged) do
+    local key = lanes.key(lane)
+    many.write("XACK", key, entries, lanes.GROUP)
+    many.write("XDEL", key, entries)
+  end
+  acknowledged = {}
+end
+
+-- Claimed entries as {entry, consumer, idle, deliveries}. A lane never read has no group.
+function lanes.claimed(lane, count, ...)
+  local found = redis.pcall("XPENDING", lanes.key(lane), lanes.GROUP, "-", "+", count, ...)
+  return found.err and {} or found
+end
+
+batch.on_close(batch.WRITE, lanes.flush)
+
+return lanes

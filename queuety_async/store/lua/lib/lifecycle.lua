@@ -1,0 +1,146 @@
+-- What happens to a run as it enters a state, starts or loses an action, waits and ends.
+--
+-- `run.ticket` names the one task that may commit the current action; 0 means that none may.
+local batch, runs, timeline = use("batch"), use("runs"), use("timeline")
+local lifecycle = {}
+local WORD_BITS = 30
+
+-- `run.waited` has a bit for each state that the run has waited in.
+local function bit_of(number)
+  return math.floor(number / WORD_BITS) + 1, 2 ^ (number % WORD_BITS)
+end
+
+function lifecycle.has_waited_in(run, number)
+  local word, mask = bit_of(number)
+  return bit.band(run.waited[word] or 0, mask) ~= 0
+end
+
+function lifecycle.mark_waited(run, number)
+  local word, mask = bit_of(number)
+  for earlier = #run.waited + 1, word do
+    run.waited[earlier] = 0
+  end
+  run.waited[word] = bit.bor(run.waited[word], mask)
+end
+
+function lifecycle.ref(run)
+  return run.id .. "/" .. run.ticket
+end
+
+function lifecycle.wait(run)
+  run.status = "waiting"
+  lifecycle.mark_waited(run, runs.row(run).number)
+  timeline.note(run, { "status", "waiting" })
+end
+
+-- A paused run stays without a ticket until it is resumed.
+function lifecycle.start_action(run)
+  run.status, run.ticket = "running", 0
+  if not run.more.paused then
+    run.rev = run.rev + 1
+    run.ticket = run.rev
+    local lane, ref = runs.row(run).action.lane, lifecycle.ref(run)
+    timeline.note(run, { "enqueued" })
+    runs.on_save(run, function()
+      -- A later step of the same commit may have taken the ticket back.
+      if ref == lifecycle.ref(run) then
+        use("tasks").push(lane, ref)
+      end
+    end)
+  end
+end
+
+-- Forget the attempts of an action that will not run again, and what it remembered.
+function lifecycle.close_action(run)
+  local more = run.more
+  for _, field in ipairs(more.once or {}) do
+    runs.side_set(run, field, false)
+  end
+  more.attempt, more.failures, more.streamed, more.began, more.once = nil, nil, nil, nil, nil
+  run.ticket, run.writes.cause, more.began_entry = 0, "", nil
+end
+
+-- Cancel the queued or running action. Its late result will find the ticket gone.
+function lifecycle.revoke_action(run, reason)
+  if run.ticket ~= 0 then
+    local lane, ref = runs.row(run).action.lane, lifecycle.ref(run)
+    timeline.note(run, { "interrupted", run.more.began or 0, reason })
+    runs.on_save(run, function()
+      use("tasks").revoke(lane, ref)
+    end)
+  end
+  lifecycle.close_action(run)
+end
+
+function lifecycle.cancel_children(run)
+  if run.more.children then
+    use("family").cancel_children(run)
+  end
+end
+
+-- End the run for good.
+function lifecycle.finish(run, status)
+  local more, keep_ms = run.more, runs.row(run).keep_ms
+  if more.mail then
+    use("mailbox").reject_all(run, status)
+  end
+  run.status, run.rev = status, run.rev + 1
+  more.timers, more.paused, more.blocked = nil, nil, nil
+  more.expires = keep_ms and batch.now + keep_ms
+  timeline.note(run, { "status", status, more.error })
+  if status == "cancelled" then
+    lifecycle.cancel_children(run)
+  end
+  if more.listeners then
+    use("family").announce(run, true)
+  end
+end
+
+-- Fail the run where it stands. It keeps its mailbox and timers, for a retry.
+function lifecycle.stall(run, error_json)
+  run.status, run.rev, run.ticket = "failed", run.rev + 1, 0
+  run.more.error = error_json
+  timeline.note(run, { "status", "failed", error_json })
+  if run.more.listeners then
+    use("family").announce(run, false)
+  end
+end
+
+function lifecycle.cancel(run)
+  lifecycle.revoke_action(run, "cancelled")
+  run.more.error = nil
+  lifecycle.finish(run, "cancelled")
+end
+
+-- Begin what the current state does. With `resting`, its action counts as done.
+function lifecycle.arrive(run, resting)
+  local row = runs.row(run)
+  if row.terminal then
+    return lifecycle.finish(run, row.terminal)
+  end
+  local problem = row.timers and use("deadlines").arm(run)
+  if problem then
+    run.more.unarmed = true
+    lifecycle.stall(run, cjson.encode({ message = problem, class = "InvalidValue", trace = "" }))
+  elseif row.action and not resting then
+    lifecycle.start_action(run)
+  else
+    lifecycle.wait(run)
+  end
+end
+
+-- Begin a new visit. The letter is what the state's action will be told caused it.
+function lifecycle.enter(run, state, letter)
+  run.state, run.row, run.visit, run.entered = state, nil, run.visit + 1, batch.now
+  run.more.timers = nil
+  if run.watchers then
+    run.passed = run.passed or {}
+    run.passed[state] = true
+  end
+  if runs.row(run).action then
+    run.writes.cause = cmsgpack.pack(letter.event, letter.payload, letter.carrier or "")
+  end
+  lifecycle.arrive(run)
+end
+
+return lifecycle

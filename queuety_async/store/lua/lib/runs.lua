@@ -1,0 +1,178 @@
+-- Load and save a run. An operation changes the loaded table, and nothing reaches Redis before
+-- `runs.save`; so a run that is not saved is a change that never happened.
+--
+-- The hash has "origin" (definition and stamp), "head" (the packed fields below), "key",
+-- "cause", "watchers", and the state (lib/data). `more` holds whatever most runs lack. What
+-- grows with age or is seldom read is in the side hash.
+local batch, data, index = use("batch"), use("data"), use("index")
+local many, rows, timeline = use("many"), use("rows"), use("timeline")
+local runs = {}
+local DEFINITION_ID_LENGTH = 16
+local ENDED = { completed = true, failed = true, cancelled = true }
+
+function runs.has_ended(run)
+  return ENDED[run.status]
+end
+
+function runs.shown_status(run)
+  return run.more.paused and not ENDED[run.status] and "paused" or run.status
+end
+
+function runs.row(run)
+  local row = run.row or rows.find(run.definition, run.state)
+  run.row = row or error("the definition " .. run.definition .. " is no longer stored", 0)
+  return row
+end
+
+-- Whether it failed in an action, and so can be retried.
+function runs.is_stalled(run)
+  return run.status == "failed" and not runs.row(run).terminal
+end
+
+local function bucket(definition, state, status)
+  return definition .. "\n" .. state .. "\n" .. status .. "\n"
+end
+
+-- When the run next needs a worker's attention, if ever.
+function runs.due(run)
+  local more = run.more
+  if more.expires or not more.timers then
+    return more.expires
+  end
+  if not (more.paused or more.blocked or ENDED[run.status]) then
+    return more.timers[1].due
+  end
+end
+
+local function mark_saved(run)
+  run.saved_definition, run.saved_state = run.definition, run.state
+  run.saved_status, run.saved_due = runs.shown_status(run), runs.due(run)
+  run.saved_events, run.saved_rev = run.events, run.rev
+end
+
+function runs.create(id, definition, state)
+  return {
+    id = id, key = batch.prefix .. NAMES.run .. id, new = true,
+    definition = definition, stamp = batch.stamp(),
+    state = state, status = "running", visit = 1, rev = 0, ticket = 0,
+    events = 0, saved_events = 0, records = 0, snapshot = 0, weight = 0,
+    entered = batch.now, waited = {}, more = {}, writes = {}, notes = {},
+  }
+end
+
+function runs.load(id)
+  local key = batch.prefix .. NAMES.run .. id
+  local fields = redis.call("HMGET", key, "head", "origin", "watchers")
+  if not fields[1] then
+    return nil
+  end
+  local state, status, visit, rev, ticket, events, records, snapshot, weight,
+    updated, entered_ago, waited, more = cmsgpack.unpack(fields[1])
+  local run = {
+    id = id, key = key, watchers = fields[3],
+    definition = string.sub(fields[2], 1, DEFINITION_ID_LENGTH),
+    stamp = string.sub(fields[2], DEFINITION_ID_LENGTH + 1),
+    state = state, status = status, visit = visit, rev = rev, ticket = ticket,
+    events = events, records = records, snapshot = snapshot, weight = weight,
+    updated = updated, entered = updated - entered_ago, waited = waited, more = more,
+    writes = {}, notes = {},
+  }
+  mark_saved(run)
+  return run
+end
+
+function runs.side_key(run)
+  return batch.prefix .. NAMES.side .. run.id
+end
+
+function runs.side_get(run, field)
+  local value = run.side_writes and run.side_writes[field]
+  if value == nil and not run.new then
+    value = redis.call("HGET", runs.side_key(run), field)
+  end
+  return value
+end
+
+-- False deletes the field.
+function runs.side_set(run, field, value)
+  run.side_writes = run.side_writes or {}
+  run.side_writes[field] = value
+end
+
+-- Do something outside the run's own keys, if and when the run is saved.
+function runs.on_save(run, effect)
+  run.effects = run.effects or {}
+  run.effects[#run.effects + 1] = effect
+end
+
+-- What Python's `RunView` decodes.
+function runs.view(run, with_state)
+  local more = run.more
+  return {
+    run.id, run.definition, run.state, runs.shown_status(run), run.visit, run.rev, run.events,
+    run.stamp, run.updated or batch.now, with_state and data.json(run) or "{}",
+    more.keyed and (run.writes.key or redis.call("HGET", run.key, "key")) or "",
+    more.error or "", more.parent or "", run.status == "running",
+  }
+end
+
+function runs.unindex(run)
+  local old = bucket(run.saved_definition, run.saved_state, run.saved_status)
+  index.remove(old, run.stamp .. run.id)
+end
+
+local function reindex(run)
+  local status = runs.shown_status(run)
+  if status ~= run.saved_status or run.state ~= run.saved_state
+    or run.definition ~= run.saved_definition then
+    if not run.new then
+      runs.unindex(run)
+    end
+    index.add(bucket(run.definition, run.state, status), run.stamp .. run.id)
+  end
+end
+
+local function reschedule(run)
+  local due = runs.due(run)
+  if due and due ~= run.saved_due then
+    use("timers").set("run\n" .. run.id, due)
+  elseif run.saved_due and not due then
+    use("timers").cancel("run\n" .. run.id)
+  end
+end
+
+function runs.save(run)
+  local writes = run.writes
+  if run.rev ~= run.saved_rev then
+    run.updated = batch.now
+  end
+  if #run.notes > 0 then
+    timeline.commit(run)
+  end
+  if run.watchers and run.watchers ~= "" then
+    use("watchers").notify(run, runs)
+  end
+  if run.definition ~= run.saved_definition then
+    writes.origin = run.definition .. run.stamp
+  end
+  writes.head = cmsgpack.pack(
+    run.state, run.status, run.visit, run.rev, run.ticket, run.events, run.records,
+    run.snapshot, run.weight, run.updated, run.updated - run.entered, run.waited, run.more
+  )
+  many.apply(run.key, writes)
+  if run.side_writes then
+    many.apply(runs.side_key(run), run.side_writes)
+  end
+  reindex(run)
+  reschedule(run)
+  local effects = run.effects
+  run.writes, run.new, run.side_writes, run.effects, run.passed = {}, nil, nil, nil, nil
+  mark_saved(run)
+  if effects then
+    for _, effect in ipairs(effects) do
+      effect()
+    end
+  end
+end
+
+return runs

@@ -1,0 +1,138 @@
+-- Bring a run up to date: fire its overdue timers and try its queued letters, in order of time.
+--
+-- If a letter needs a verdict, the run is `blocked` and a task asks a worker for one. `judging`
+-- says that such a task exists.
+local batch, lifecycle, runs = use("batch"), use("lifecycle"), use("runs")
+local timeline, transitions = use("timeline"), use("transitions")
+local settling = {}
+
+local function fire(run)
+  local deadlines = use("deadlines")
+  local timer = deadlines.pop(run)
+  local job_id = timer.job and run.id .. ".t" .. run.events or ""
+  timeline.note(run, { "timer", job_id })
+  if timer.job then
+    local job = deadlines.job(run, timer.job)
+    runs.on_save(run, function()
+      use("jobs").add(job_id, job)
+    end)
+  end
+  if timer.target then
+    if run.status == "running" then
+      lifecycle.revoke_action(run, "timeout")
+      lifecycle.cancel_children(run)
+    end
+    transitions.take(run, { event = "timeout", payload = {} }, timer.target)
+  end
+end
+
+-- The position of the first letter that the run can deal with now.
+local function next_letter(run)
+  local row, defers = runs.row(run), use("routing").defers
+  for position, envelope in ipairs(use("mailbox").envelopes(run)) do
+    local event, unrouted = envelope[2], envelope[4]
+    if unrouted or (run.status == "waiting" and (row.on[event] or not defers(row, event))) then
+      return position
+    end
+  end
+end
+
+-- Returns what `transitions.try` does, or "queue" if the letter stays.
+local function try(run, letter, verdict)
+  local row, routing = runs.row(run), use("routing")
+  local busy = run.status == "running"
+  local candidates = row.on[letter.event]
+  if busy then
+    candidates = routing.interrupts(row, letter.event)
+  end
+  local outcome, reason, detail = "refused", "no_transition", ""
+  if letter.visit and letter.visit ~= run.visit then
+    return outcome, "stale_visit", tostring(run.visit)
+  elseif candidates then
+    outcome, reason, detail = transitions.try(run, letter, candidates, verdict)
+  elseif not busy and routing.defers(row, letter.event) then
+    return "queue"
+  end
+  if busy and outcome == "refused" then
+    local route, why = routing.while_busy(run, letter)
+    if route == "queue" then
+      return route
+    end
+    reason = candidates and reason or why
+  end
+  return outcome, reason, detail
+end
+
+local function ask_a_worker(run)
+  run.more.blocked = true
+  if not run.more.judging then
+    run.more.judging = true
+    local lane = runs.row(run).lane
+    runs.on_save(run, function()
+      use("tasks").push(lane, run.id .. "/v")
+    end)
+  end
+end
+
+-- Returns the letter and candidate numbers if one needs a verdict.
+local function take_letter(run, position, verdict)
+  local mailbox = use("mailbox")
+  local envelope = run.envelopes[position]
+  local letter = mailbox.read(run, envelope)
+  -- Out of the mailbox first: if it ends the run, what is still in there is rejected.
+  table.remove(run.envelopes, position)
+  local outcome, reason, detail = try(run, letter, verdict)
+  if outcome == "question" or outcome == "queue" then
+    envelope[4] = outcome == "question" and envelope[4]
+    table.insert(run.envelopes, position, envelope)
+    return outcome == "question" and letter, reason
+  end
+  mailbox.discard(run, envelope)
+  if outcome == "refused" then
+    mailbox.reject(run, letter, reason, detail)
+  end
+end
+
+-- Returns the letter that blocks the run and its candidate numbers, if there is one.
+function settling.settle(run, verdict)
+  local more = run.more
+  if not (more.mail or more.timers) then
+    return
+  end
+  local letter, numbers
+  more.blocked = nil
+  while not (letter or more.paused or runs.has_ended(run)) do
+    local position = more.mail and next_letter(run)
+    local due = more.timers and more.timers[1].due
+    if due and due <= (position and run.envelopes[position][3] or batch.now) then
+      fire(run)
+    elseif position then
+      letter, numbers = take_letter(run, position, verdict)
+    else
+      break
+    end
+  end
+  if run.envelopes then
+    use("mailbox").store(run)
+  end
+  if letter then
+    ask_a_worker(run)
+  end
+  return letter, numbers
+end
+
+function settling.commit(run, verdict)
+  settling.settle(run, verdict)
+  runs.save(run)
+end
+
+-- Load a run in order to change it. An overdue timer fires first.
+function settling.open(id)
+  local run = runs.load(id)
+  if run and run.saved_due and run.saved_due <= batch.now and not run.more.expires then
+    settling.commit(run)
+  end
+  return run
+end
+
+return settling

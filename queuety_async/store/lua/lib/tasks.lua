@@ -1,0 +1,107 @@
+-- Move tasks between lanes, the timers and the parking lot. A task is in one place at a time.
+--
+-- A task is a ref: a job's id, "run/ticket" for an action, or "run/v" for a verdict. One that
+-- resumes has a history: "workers lost,priority,first entry".
+local batch, lanes = use("batch"), use("lanes")
+local tasks = {}
+local WOKEN, WOKEN_KEPT_MS = "woken", 600000
+
+local function track(ref, status, lane, entry)
+  if not string.find(ref, "/", 1, true) then
+    use("job_states").track(ref, status, lane, entry)
+  end
+end
+
+local function count(place, lane, change)
+  use("counts").add(place .. "\n" .. lanes.queue(lane), change)
+end
+
+local function timer(lane, ref, history)
+  return "task\n" .. lane .. "\n" .. ref .. "\n" .. (history or "")
+end
+
+function tasks.delay(lane, ref, due, history)
+  use("timers").set(timer(lane, ref, history), due)
+  count("delayed", lane, 1)
+  track(ref, "delayed", lane, string.format("%d", due))
+end
+
+function tasks.undelay(lane, ref)
+  local found = use("timers").cancel(timer(lane, ref))
+  if found then
+    count("delayed", lane, -1)
+  end
+  return found
+end
+
+function tasks.push(lane, ref, history)
+  local key = lanes.key(lane)
+  if not batch.declares(key) then
+    -- A worker moves it on at once, and the sender learns to declare this lane.
+    table.insert(batch.undeclared, lane)
+    return tasks.delay(lane, ref, batch.now, history)
+  end
+  local entry
+  if history and history ~= "" then
+    entry = redis.call("XADD", key, "*", "t", ref, "h", history)
+  else
+    entry = redis.call("XADD", key, "*", "t", ref)
+  end
+  lanes.mark_ready(lane)
+  track(ref, "pending", lane, entry)
+end
+
+-- For a task whose timer was just taken.
+function tasks.promote(lane, ref, history)
+  count("delayed", lane, -1)
+  tasks.push(lane, ref, history)
+end
+
+function tasks.park(lane, ref, history)
+  if redis.call("HGET", keys.parked, ref) == WOKEN then
+    redis.call("HDEL", keys.parked, ref)
+    use("timers").cancel("woken\n" .. ref)
+    return tasks.push(lanes.front(lane), ref, history)
+  end
+  redis.call("HSET", keys.parked, ref, lane .. "\n" .. history)
+  count("parked", lane, 1)
+  track(ref, "parked", lane)
+end
+
+-- Returns the lane that the task was parked from, if it was.
+local function unpark(ref)
+  local lane, history = string.match(redis.call("HGET", keys.parked, ref) or "", "^(.*)\n(.*)$")
+  if lane then
+    redis.call("HDEL", keys.parked, ref)
+    count("parked", lane, -1)
+    tasks.push(lanes.front(lane), ref, history)
+  end
+  return lane
+end
+
+-- A budget has room for this task. The grant may outrun the parking, so it leaves a mark.
+function tasks.wake(ref)
+  local lane = unpark(ref)
+  if not lane then
+    redis.call("HSET", keys.parked, ref, WOKEN)
+    use("timers").set("woken\n" .. ref, batch.now + WOKEN_KEPT_MS)
+  elseif redis.call("HEXISTS", keys.queues, "paused\n" .. lanes.queue(lane)) == 1 then
+    use("outbox").add("forget", ref, {}, 0)
+  end
+end
+
+function tasks.forget_wake(ref)
+  if redis.call("HGET", keys.parked, ref) == WOKEN then
+    redis.call("HDEL", keys.parked, ref)
+  end
+end
+
+-- Stop a task that is no longer wanted. If it is parked or in a lane, the worker that claims
+-- it finds it stale, drops it and gives up its place in any budget.
+function tasks.revoke(lane, ref)
+  if not tasks.undelay(lane, ref) and not unpark(ref) then
+    use("hints").revoked(ref)
+  end
+end
+
+return tasks

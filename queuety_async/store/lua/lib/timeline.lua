@@ -1,0 +1,48 @@
+-- Write a run's timeline: one record a commit. `model/notes.py` defines the notes.
+local batch, data = use("batch"), use("data")
+local timeline = {}
+local LEAST_SNAPSHOT_GAP = 32768
+
+-- Returns the id of the note's last event.
+function timeline.note(run, note, events)
+  run.notes[#run.notes + 1] = note
+  run.events = run.events + (events or 1)
+  return run.events
+end
+
+-- A note that replay can start from: "started", "migrated" or "snapshot".
+function timeline.snapshot(run, tag, json, open_keys)
+  local cause = run.writes.cause
+  if cause == nil and not run.new then
+    cause = redis.call("HGET", run.key, "cause")
+  end
+  local note = { tag, run.definition, run.state, run.visit, json, open_keys, run.status == "waiting" }
+  if cause and cause ~= "" then
+    note[8], note[9] = cmsgpack.unpack(cause)
+  end
+  timeline.note(run, note, tag == "snapshot" and 0 or 1)
+end
+
+local function push(run)
+  local record = cmsgpack.pack({ run.saved_events, batch.now, run.snapshot, run.notes })
+  run.records = redis.call("RPUSH", batch.prefix .. NAMES.timeline .. run.id, record)
+  run.notes, run.saved_events = {}, run.events
+  return #record
+end
+
+-- `weight` is the bytes written since the last snapshot. The state is measured only when that
+-- passes twice its last known size, so snapshots cost a constant share of all writes.
+function timeline.commit(run)
+  run.weight = run.weight + push(run)
+  if run.weight > (run.more.snapshot_gap or LEAST_SNAPSHOT_GAP) then
+    local json, open_keys = data.json(run)
+    run.more.snapshot_gap = 2 * #json > LEAST_SNAPSHOT_GAP and 2 * #json or nil
+    if run.weight > 2 * #json then
+      run.snapshot, run.weight = run.records, 0
+      timeline.snapshot(run, "snapshot", json, open_keys)
+      push(run)
+    end
+  end
+end
+
+return timeline

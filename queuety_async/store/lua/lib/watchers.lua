@@ -1,0 +1,47 @@
+-- Processes that asked to hear of a run's next change. Each request is answered once.
+--
+-- A request is {client, wanted, expiry}. `wanted` is a state, ANY change, or only the END.
+local batch, hints = use("batch"), use("hints")
+local watchers = { ANY = "", END = "\n" }
+-- Clients repeat their requests well within this time, so those of dead clients fall away.
+local KEPT_MS = 120000
+-- A larger state is left for the client to read: Redis drops subscribers that fall behind.
+local LARGEST_PUSHED_STATE = 8192
+local VIEW_STATE = 10
+
+local function requests(run)
+  return run.watchers and run.watchers ~= "" and cmsgpack.unpack(run.watchers) or {}
+end
+
+function watchers.add(run, wanted)
+  local kept = { { batch.sender, wanted, batch.real_now + KEPT_MS } }
+  for _, request in ipairs(requests(run)) do
+    if request[3] > batch.real_now and (request[1] ~= batch.sender or request[2] ~= wanted) then
+      kept[#kept + 1] = request
+    end
+  end
+  redis.call("HSET", run.key, "watchers", cmsgpack.pack(kept))
+end
+
+-- `runs` is lib/runs, which calls this as it saves.
+function watchers.notify(run, runs)
+  local kept, all, view = {}, requests(run), nil
+  for _, request in ipairs(all) do
+    local client, wanted = request[1], request[2]
+    if wanted == watchers.ANY or run.deleted then
+      hints.client(client, { run.id })
+    elseif runs.has_ended(run) or (run.passed and run.passed[wanted]) then
+      view = view or runs.view(run, true)
+      local small = #view[VIEW_STATE] <= LARGEST_PUSHED_STATE
+      hints.client(client, { run.id, wanted, run.events, small and view or nil })
+    elseif request[3] > batch.real_now then
+      kept[#kept + 1] = request
+    end
+  end
+  if #kept < #all then
+    run.watchers = #kept > 0 and cmsgpack.pack(kept) or ""
+    run.writes.watchers = run.watchers
+  end
+end
+
+return watchers

@@ -1,0 +1,56 @@
+-- Run one batch of operations for one shard.
+--
+-- KEYS   the shard's fixed keys, then the keys of the runs and lanes that the batch names
+-- ARGV   the header (see lib/batch), then one packed call each: {operation, arguments...}
+-- Reply  a packed {now, stored, rolled_back, undeclared lanes}, then for each call its packed
+--        result, or a one-element array with the error that it raised
+-- Retry  safe: a resend gets the remembered results, and only repeatable calls run again
+--
+-- An operation is a function, or a table {run, expand, packed}. `run` returns its result, and
+-- true as a second value if running it again is harmless. `expand` adds bulky data to the
+-- result, which is then read again and not remembered. `packed` says that it packs by itself.
+local batch = use("batch")
+if batch.refusal then
+  return redis.error_reply(batch.refusal)
+end
+
+local MOST_ARGUMENTS = 12
+local remembered = {}
+local stored = false
+
+local function perform(position)
+  local call = cmsgpack.unpack(ARGV[position])
+  local operation = use(call[1])
+  local plain = type(operation) == "function"
+  local earlier = batch.earlier and batch.earlier[position]
+  local result, repeatable, packed
+  if earlier then
+    packed = earlier
+  else
+    result, repeatable = (plain and operation or operation.run)(unpack(call, 2, MOST_ARGUMENTS))
+    packed = not plain and operation.packed and result or cmsgpack.pack(result)
+  end
+  if not repeatable then
+    remembered[position], stored = packed, true
+  end
+  if not plain and operation.expand then
+    return cmsgpack.pack(operation.expand(result or cmsgpack.unpack(packed)))
+  end
+  return packed
+end
+
+if batch.rolled_back then
+  use("leases").revoke_sender(batch.sender)
+end
+local reply = { "" }
+for position = 2, #ARGV do
+  local succeeded, result = pcall(perform, position)
+  reply[position] = succeeded and result or { type(result) == "table" and result.err or result }
+end
+batch.close()
+if stored or batch.rolled_back then
+  stored = true
+  batch.remember(remembered)
+end
+reply[1] = cmsgpack.pack({ batch.now, stored, batch.rolled_back, batch.undeclared })
+return reply

@@ -1,0 +1,47 @@
+-- Take budgets for tasks that have the same needs, all or none for each, or put them in line.
+--
+-- `items` is {ref, first entry, claim, ...}; a claim names one attempt. A `resumed` task may
+-- already have a place in line or a reservation.
+--
+-- Reply  {for each task whether it may start, "" or why none ever can}, or nil if the lease
+--        is lost
+local budgets, holders, many = use("budgets"), use("holders"), use("many")
+local lines, tickets = use("lines"), use("tickets")
+
+local function order_of(entry)
+  return string.format("%015d%09d", string.match(entry, "^(%d+)-(%d+)$"))
+end
+
+local function never_fits(needs)
+  for _, need in ipairs(needs) do
+    local limit, value = budgets.never_fits(need)
+    if limit then
+      return string.format("it costs %d, and %s has %s=%.14g", need[2], need[1], limit, value)
+    end
+  end
+end
+
+return function(token, needs, priority, resumed, items)
+  if not use("leases").holds(token) then
+    return nil
+  end
+  local never = never_fits(needs)
+  local line, packed_needs = lines.name(needs, priority), cmsgpack.pack(needs)
+  local started, held = {}, {}
+  for position = 1, #items, 3 do
+    local ref = items[position]
+    local entitled = resumed and tickets.forget(ref)
+    local blocker = never or tickets.blocker(needs, nil, entitled)
+    if not blocker then
+      budgets.occupy(needs, 1)
+      held[#held + 1] = holders.name(token, items[position + 2])
+      held[#held + 1] = packed_needs
+    elseif not never then
+      local order = order_of(items[position + 1])
+      tickets.enlist({ ref = ref, needs = needs, line = line, order = order }, blocker)
+    end
+    started[#started + 1] = not blocker
+  end
+  many.write("HSET", keys.holders, held)
+  return { started, never or "" }
+end

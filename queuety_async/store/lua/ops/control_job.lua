@@ -1,0 +1,59 @@
+-- Cancel a live job, or retry or purge a dead letter.
+--
+-- `lane` is the job's own, and `key` the one that it claims. A retry sets a new `detail`.
+--
+-- Reply  {whether its status allowed that, the status that it had}, or nil for an unknown id
+local batch, job_states, jobs = use("batch"), use("job_states"), use("jobs")
+local lanes, tasks = use("lanes"), use("tasks")
+local controls = {}
+
+-- Take a waiting job out of its lane, so that it no longer counts as depth.
+local function withdraw(id, state, own_lane)
+  local lane, entry = state.lane, state.entry
+  if lane == "" then
+    lane, entry = own_lane, string.match(redis.call("HGET", keys.jobs, id), "^[^\n]*")
+  end
+  local resumed = lane == lanes.front(lane)
+  return not resumed and batch.declares(lanes.key(lane))
+    and redis.call("XDEL", lanes.key(lane), entry) == 1
+end
+
+function controls.cancel(id, state, lane, key)
+  job_states.write(id, "cancelled", lane, nil, state.detail)
+  if not (state.status == "pending" and withdraw(id, state, lane)) then
+    tasks.revoke(state.lane, id)
+  end
+  jobs.release_key(id, key)
+  jobs.ended(id)
+  redis.call("UNLINK", jobs.side_key(id))
+end
+
+function controls.retry(id, state, lane, key, detail)
+  jobs.unbury(id, state)
+  if key then
+    redis.call("HSETNX", keys.job_keys, key, id)
+  end
+  job_states.write(id, "pending", lane, nil, detail)
+  tasks.push(lane, id)
+end
+
+function controls.purge(id, state)
+  jobs.unbury(id, state)
+  jobs.delete({ id })
+  redis.call("UNLINK", jobs.side_key(id))
+end
+
+return function(id, control, ...)
+  local state = job_states.read(id)
+  if not state then
+    return nil
+  end
+  local allowed = state.status == "buried"
+  if control == "cancel" then
+    allowed = job_states.live(state)
+  end
+  if allowed then
+    controls[control](id, state, ...)
+  end
+  return { allowed, state.status }
+end

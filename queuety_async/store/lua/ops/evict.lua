@@ -1,0 +1,35 @@
+-- Hand on a page of the tasks that a revoked lease had claimed in one lane, ahead of others.
+--
+-- A crash counts against each task until it is a suspect, and from then on only while it is
+-- being tried (ops/try_suspect). So the tasks that run beside a poisonous one survive it.
+--
+-- Reply  whether the lane is done
+local lanes, leases, tasks = use("lanes"), use("leases"), use("tasks")
+local PAGE = 500
+
+return function(token, lane)
+  if leases.holds(token) then
+    return true
+  end
+  lanes.flush()
+  local key, crashed = lanes.key(lane), leases.score(token) == leases.CRASHED
+  local claimed = lanes.claimed(lane, PAGE, token)
+  for _, claim in ipairs(claimed) do
+    local entry, on_trial = claim[1], claim[4] > 1
+    local found = redis.call("XRANGE", key, entry, entry)[1]
+    if found then
+      local history = found[2][4] or "0," .. string.sub(lane, 1, 1) .. "," .. entry
+      local lost, rest = string.match(history, "^(%d+)(.*)$")
+      if crashed and (on_trial or tonumber(lost) < LIMITS.crashes_until_suspect) then
+        lost = lost + 1
+      end
+      tasks.push(lanes.front(lane), found[2][2], lost .. rest)
+    end
+    lanes.finish(lane, entry)
+  end
+  lanes.flush()
+  if #claimed < PAGE then
+    redis.pcall("XGROUP", "DELCONSUMER", key, lanes.GROUP, token)
+  end
+  return #claimed < PAGE
+end

@@ -1,0 +1,56 @@
+-- Act on a timer that ops/survey found due. Only the first caller does.
+--
+-- Reply  whether it fired
+local batch, timers = use("batch"), use("timers")
+local kinds = {}
+
+function kinds.task(subject)
+  use("tasks").promote(string.match(subject, "^(.-)\n(.-)\n(.*)$"))
+end
+
+function kinds.run(id)
+  local runs = use("runs")
+  local run = runs.load(id)
+  if run then
+    run.saved_due = nil
+    if run.more.expires and run.more.expires <= batch.now then
+      use("deleting")(run)
+    else
+      use("settling").commit(run)
+    end
+  end
+end
+
+function kinds.jobs(subject)
+  local ids = {}
+  for id in string.gmatch(subject, "%S+") do
+    ids[#ids + 1] = id
+  end
+  use("jobs").delete(ids)
+end
+
+function kinds.budget(name)
+  use("budgets").change(name)
+  use("tickets").serve(name)
+end
+
+function kinds.reservation(ref)
+  use("tickets").forget(ref)
+end
+
+function kinds.woken(ref)
+  use("tasks").forget_wake(ref)
+end
+
+function kinds.statistics(minute)
+  redis.call("UNLINK", batch.prefix .. NAMES.statistics .. minute)
+end
+
+return function(member)
+  if not timers.take(member) then
+    return false
+  end
+  local kind, subject = string.match(member, "^(%a+)\n(.*)$")
+  kinds[kind](subject)
+  return true
+end

@@ -1,0 +1,23 @@
+-- Serve a verdict task: apply the verdict, if one is given, and go on through the mailbox.
+--
+-- Reply  {"question", question}   the task goes on; call again with a verdict
+--        {"committed"}            no letter needs one now, and the task is finished
+--        {"lease_lost"}
+local runs, settling = use("runs"), use("settling")
+
+return function(token, lane, entry, id, verdict)
+  if not use("leases").holds(token) then
+    return { "lease_lost" }
+  end
+  local run = runs.load(id)
+  if run then
+    local letter, numbers = settling.settle(run, verdict)
+    run.more.judging = letter and true or nil
+    runs.save(run)
+    if letter then
+      return { "question", use("transitions").question(run, letter, numbers) }
+    end
+  end
+  use("lanes").finish(lane, entry)
+  return { "committed" }
+end

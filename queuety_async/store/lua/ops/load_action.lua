@@ -1,0 +1,27 @@
+-- Read what an attempt of an action needs. `stateless` has the handlers that take no state.
+--
+-- Reply  {"loaded", definition, state name, visit, attempts used, failures, last attempt that
+--        streamed, state, event, payload, carrier}, {"paused"} or {"stale"}
+local data, runs, settling = use("data"), use("runs"), use("settling")
+
+return function(id, ticket, stateless)
+  local run = settling.open(id)
+  if not run or run.ticket ~= ticket then
+    return { "stale" }, true
+  end
+  local more = run.more
+  if more.paused then
+    return { "paused" }, true
+  end
+  local event, payload, carrier = "", {}, ""
+  local cause = redis.call("HGET", run.key, "cause")
+  if cause and cause ~= "" then
+    event, payload, carrier = cmsgpack.unpack(cause)
+  end
+  local skip_state = stateless == true or (stateless and stateless[runs.row(run).action.handler])
+  return {
+    "loaded", run.definition, run.state, run.visit,
+    more.attempt or 0, more.failures or 0, more.streamed or 0,
+    skip_state and "{}" or data.json(run), event, payload, carrier,
+  }, true
+end

@@ -1,0 +1,59 @@
+-- Move a run that has no action in flight to another definition. Nothing is run again.
+--
+-- `plan` is {rev, definition, state, changes, timers, waited}. `timers` gives, for each timer
+-- of the new state, the number of the old one whose deadline it keeps, or 0. `waited` gives,
+-- for each old state, the number of the new one, or -1.
+--
+-- Reply  {"migrated"}, {"changed"} if the run is no longer at `rev`, {"undefined"},
+--        or {"refused", why}; only the first writes
+local data, deadlines, lifecycle = use("data"), use("deadlines"), use("lifecycle")
+local settling, timeline = use("settling"), use("timeline")
+
+local function kept_deadlines(run, plan)
+  local due_by_number, kept = {}, {}
+  for _, timer in ipairs(run.more.timers or {}) do
+    due_by_number[timer.number] = timer.due
+  end
+  for number, old in ipairs(plan.timers) do
+    kept[number] = old > 0 and (due_by_number[old] or 0)
+  end
+  return kept
+end
+
+local function map_waited(run, plan)
+  local before = { waited = run.waited }
+  run.waited = {}
+  for position, number in ipairs(plan.waited) do
+    if number >= 0 and lifecycle.has_waited_in(before, position - 1) then
+      lifecycle.mark_waited(run, number)
+    end
+  end
+end
+
+return function(id, plan)
+  local run = settling.open(id)
+  if not run or run.rev ~= plan.rev then
+    return { "changed" }
+  elseif run.ticket ~= 0 then
+    return { "refused", "its action is in flight; try again when the machine waits" }
+  end
+  local row = use("rows").find(plan.definition, plan.state)
+  if not row then
+    return { "undefined" }, true
+  end
+  local kept = kept_deadlines(run, plan)
+  map_waited(run, plan)
+  run.definition, run.state, run.row = plan.definition, plan.state, row
+  data.change(run, plan.changes)
+  local problem = not run.more.unarmed and deadlines.arm(run, kept)
+  if problem then
+    return { "refused", problem }
+  end
+  run.rev, run.passed = run.rev + 1, { [plan.state] = true }
+  timeline.snapshot(run, "migrated", data.json(run))
+  if run.status == "running" and not row.action then
+    lifecycle.wait(run)
+  end
+  settling.commit(run)
+  return { "migrated" }
+end

@@ -1,0 +1,26 @@
+-- Read a page of a run's records from `record` on, and of its chunks if `chunk` is given.
+-- With `follow`, ask to be told of the next change.
+--
+-- Reply  {view, the count of records, the count of chunks, records, chunks}, or nil
+local batch, runs, sequences = use("batch"), use("runs"), use("sequences")
+
+local function run_page(id, record, most_records, chunk, follow)
+  local run = runs.load(id)
+  if not run then
+    return cmsgpack.pack(nil), true
+  end
+  local prefix, chunk_count = batch.prefix, run.more.chunks or 0
+  local limit = math.min(run.records, record + most_records)
+  local records = sequences.page(prefix .. NAMES.timeline .. id, record, limit)
+  local chunks = chunk and sequences.page(prefix .. NAMES.chunks .. id, chunk, chunk_count) or {}
+  if follow and not runs.has_ended(run) then
+    local watchers = use("watchers")
+    watchers.add(run, watchers.ANY)
+  end
+  return sequences.splice({
+    cmsgpack.pack(runs.view(run)), cmsgpack.pack(run.records), cmsgpack.pack(chunk_count),
+    sequences.splice(records), sequences.splice(chunks),
+  }), true
+end
+
+return { run = run_page, packed = true }

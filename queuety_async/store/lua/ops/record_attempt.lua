@@ -1,0 +1,33 @@
+-- Write something while an attempt runs: its start, and at most one of a chunk of text, a
+-- result that `once` remembers for this visit, or an artifact.
+--
+-- Reply  {"committed"}, {"stale"} or {"lease_lost"}
+local attempts, batch, runs = use("attempts"), use("batch"), use("runs")
+local kinds = { start = function() end }
+
+function kinds.chunk(run, attempt, text)
+  local chunk = cmsgpack.pack({ run.events, run.visit, attempt.number, text })
+  run.more.chunks = redis.call("RPUSH", batch.prefix .. NAMES.chunks .. run.id, chunk)
+  run.more.streamed = attempt.number
+end
+
+function kinds.once(run, _, json, field)
+  run.more.once = run.more.once or {}
+  table.insert(run.more.once, field)
+  runs.side_set(run, field, json)
+end
+
+function kinds.artifact(run, _, json, key, description)
+  use("artifacts").put(run, key, description, json)
+end
+
+return function(attempt, kind, ...)
+  local run, refusal = attempts.open(attempt)
+  if not run then
+    return { refusal }
+  end
+  attempts.begin(run, attempt)
+  kinds[kind](run, attempt, ...)
+  runs.save(run)
+  return { "committed" }
+end

@@ -1,0 +1,12 @@
+-- Deliver an event to a run.
+--
+-- Reply  lib/delivery's, or {"not_found"}
+local delivery, settling = use("delivery"), use("settling")
+
+return function(id, letter, can_judge, verdict)
+  local run = settling.open(id)
+  if not run then
+    return { "not_found" }
+  end
+  return delivery.receive(run, letter, true, can_judge, verdict)
+end

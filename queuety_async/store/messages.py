@@ -1,0 +1,138 @@
+"""What Python hands to the Lua kernel about runs, and the outcomes that it gets back."""
+
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import msgspec
+
+from queuety_async.model.codec import Fields
+from queuety_async.model.enums import RejectReason
+from queuety_async.model.updates import Changes
+from queuety_async.store.views import Question, RunView
+
+
+class Letter(msgspec.Struct, omit_defaults=True, gc=False):
+    """An event on its way. `carrier` is the sender's trace context."""
+
+    event: str
+    payload: Fields
+    id: str | None = None
+    visit: int | None = None
+    carrier: str | None = None
+
+
+class Listener(msgspec.Struct, omit_defaults=True):
+    """A run to be told of another's end. The other is cancelled with it if `attached`."""
+
+    id: str
+    on_done: str | None = None
+    on_failed: str | None = None
+    attached: bool = False
+    carrier: str | None = None
+
+
+class Start(msgspec.Struct, omit_defaults=True, gc=False):
+    """See `lua/lib/starting.lua`."""
+
+    definition: str
+    state: str
+    data: Fields
+    key: str | None = None
+    carrier: str | None = None
+    listener: Listener | None = None
+    open_keys: list[str] | None = None
+    cause: str | None = None
+    cause_payload: Fields | None = None
+    resting: bool = False
+
+
+class Verdict(msgspec.Struct, omit_defaults=True):
+    """The answer to a `Question`. Each of `guards` is (name, allowed) or (name, False, error)."""
+
+    rev: int
+    cause: int
+    guards: list[tuple[Any, ...]]
+    choice: int | None = None
+    payload: Fields | None = None
+    reason: RejectReason | None = None
+    detail: str | None = None
+
+
+class Migration(msgspec.Struct):
+    """See `lua/ops/migrate_run.lua`."""
+
+    rev: int
+    definition: str
+    state: str
+    changes: Changes
+    timers: list[int]
+    waited: list[int]
+
+
+class Effect(NamedTuple):
+    """See `lua/lib/effects.lua`."""
+
+    kind: Literal["send", "start", "enqueue"]
+    target: str
+    body: Any
+
+
+class Outcome(msgspec.Struct, array_like=True, gc=False):
+    pass
+
+
+class Accepted(Outcome):
+    event_id: int
+
+
+class Applied(Accepted, tag="applied"):
+    pass
+
+
+class Queued(Accepted, tag="queued"):
+    pass
+
+
+class Duplicate(Accepted, tag="duplicate"):
+    pass
+
+
+class Refused(Outcome, tag="refused"):
+    reason: RejectReason
+    detail: str
+    view: RunView
+
+
+class Asked(Outcome, tag="question"):
+    question: Question
+
+
+class Missing(Outcome, tag="not_found"):
+    pass
+
+
+class Started(Outcome, tag="started"):
+    pass
+
+
+class Exists(Outcome, tag="exists"):
+    run_id: str
+
+
+class Undefined(Outcome, tag="undefined"):
+    pass
+
+
+class Committed(Outcome, tag="committed"):
+    pass
+
+
+class Stale(Outcome, tag="stale"):
+    """The task was interrupted or cancelled, or another attempt committed it."""
+
+
+class LeaseLost(Outcome, tag="lease_lost"):
+    pass
+
+
+Delivery: TypeAlias = Applied | Queued | Duplicate | Refused | Asked | Missing
+Fenced: TypeAlias = Committed | Stale | LeaseLost

@@ -1,0 +1,133 @@
+"""Operations on runs for their senders and operators."""
+
+from asyncio import Future
+from typing import Literal, TypeAlias
+
+import msgspec
+
+from queuety_async.model.notes import Record, StoredChunk
+from queuety_async.store.batch import Operation
+from queuety_async.store.messages import (
+    Delivery,
+    Exists,
+    Letter,
+    Migration,
+    Start,
+    Started,
+    Undefined,
+    Verdict,
+)
+from queuety_async.store.shard import TEXT, Shard
+from queuety_async.store.views import RunView
+
+# What `read` waits for if no state is given (`lua/lib/watchers.lua`).
+THE_END = "\n"
+
+Control: TypeAlias = Literal["cancel", "pause", "resume", "retry", "delete"]
+Starting: TypeAlias = Started | Exists | Undefined | Delivery
+
+
+class Location(msgspec.Struct, array_like=True):
+    view: RunView
+    snapshot: int
+    record: int
+    chunk: int
+    chunk_count: int
+
+
+class HistoryPage(msgspec.Struct, array_like=True):
+    view: RunView
+    record_count: int
+    chunk_count: int
+    records: list[Record]
+    chunks: list[StoredChunk]
+
+
+class StoredArtifact(msgspec.Struct, array_like=True):
+    key: str
+    description: str
+    state: str
+    created_ms: int
+    updated_ms: int
+    content: str
+
+
+_START = Operation[Starting]("start_run", Starting, adds_work=True, routes=True)
+_SEND = Operation[Delivery]("send_event", Delivery, adds_work=True, routes=True)
+_READ = Operation[tuple[RunView, bool] | None]("read_run", tuple[RunView, bool] | None)
+_LOCATE = Operation[Location | None]("locate_event", Location | None)
+_HISTORY = Operation[HistoryPage | None]("read_history", HistoryPage | None)
+_CONTROL = Operation[tuple[bool, RunView] | None](
+    "control_run", tuple[bool, RunView] | None, routes=True
+)
+_MIGRATE = Operation[list[str]]("migrate_run", list[str], adds_work=True, routes=True)
+_WRITE_ARTIFACT = Operation[bool | None]("write_artifact", bool | None, adds_work=True)
+_ARTIFACTS = Operation[list[StoredArtifact] | None]("read_artifacts", list[StoredArtifact] | None)
+
+
+def run_key(name: str, idempotency_key: str) -> str:
+    return f"{name}\n{idempotency_key}"
+
+
+def start(
+    shard: Shard,
+    run_id: str,
+    plan: Start,
+    letter: Letter | None = None,
+    can_judge: bool = False,
+    verdict: Verdict | None = None,
+) -> Future[Starting]:
+    return shard.call(_START, (run_id, plan, letter, can_judge, verdict), shard.keys.run(run_id))
+
+
+def send(
+    shard: Shard, run_id: str, letter: Letter, can_judge: bool, verdict: Verdict | None
+) -> Future[Delivery]:
+    return shard.call(_SEND, (run_id, letter, can_judge, verdict), shard.keys.run(run_id))
+
+
+def read(
+    shard: Shard, run_id: str, with_state: bool = True, wanted: str | None = None
+) -> Future[tuple[RunView, bool] | None]:
+    return shard.call(_READ, (run_id, with_state, wanted), shard.keys.run(run_id)[:1])
+
+
+def locate(shard: Shard, run_id: str, event_id: int) -> Future[Location | None]:
+    return shard.call(_LOCATE, (run_id, event_id), shard.keys.run_with_chunks(run_id))
+
+
+def history(
+    shard: Shard, run_id: str, record: int, most_records: int, chunk: int | None, follow: bool
+) -> Future[HistoryPage | None]:
+    arguments = (run_id, record, most_records, chunk, follow)
+    return shard.call(_HISTORY, arguments, shard.keys.run_with_chunks(run_id))
+
+
+def control(
+    shard: Shard, run_id: str, action: Control, ended_before_ms: int | None = None
+) -> Future[tuple[bool, RunView] | None]:
+    arguments = (run_id, action, ended_before_ms)
+    return shard.call(_CONTROL, arguments, shard.keys.run_with_chunks(run_id))
+
+
+def migrate(shard: Shard, run_id: str, plan: Migration) -> Future[list[str]]:
+    return shard.call(_MIGRATE, (run_id, plan), shard.keys.run(run_id))
+
+
+def write_artifact(
+    shard: Shard, run_id: str, key: str, description: str, content: str | None
+) -> Future[bool | None]:
+    return shard.call(_WRITE_ARTIFACT, (run_id, key, description, content), shard.keys.run(run_id))
+
+
+def artifacts(
+    shard: Shard, run_id: str, only_key: str | None, with_content: bool
+) -> Future[list[StoredArtifact] | None]:
+    return shard.call(_ARTIFACTS, (run_id, only_key, with_content), shard.keys.run(run_id))
+
+
+async def side_field(shard: Shard, owner_id: str, field: str) -> str | None:
+    """A field of the side hash of a run or job."""
+    key = shard.keys.side(owner_id)
+    value = await shard.call(TEXT, (False, ("HGET", key, field)), (key,))
+    return value if isinstance(value, str) else None

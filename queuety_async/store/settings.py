@@ -1,0 +1,27 @@
+"""How an app uses its Redis."""
+
+import msgspec
+
+from queuety_async.model import checks
+from queuety_async.model.errors import ConfigurationError
+
+
+class Durability(msgspec.Struct, frozen=True, kw_only=True):
+    """Acknowledge a write only once `replicas` have it; with `fsync`, only once it is on disk.
+
+    `fsync` covers the primary and those replicas. It needs Redis 7.2 and the append-only file.
+    """
+
+    replicas: int = 0
+    fsync: bool = False
+
+    def __post_init__(self) -> None:
+        checks.count(self.replicas, "replicas", ConfigurationError, least=0)
+
+
+class Settings(msgspec.Struct, frozen=True):
+    namespace: str
+    shards: int | None
+    call_timeout: float
+    durability: Durability | None
+    allow_eviction: bool

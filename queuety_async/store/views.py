@@ -1,0 +1,38 @@
+"""What the Lua kernel says about a run."""
+
+import msgspec
+
+from queuety_async.model.codec import Fields
+
+
+class RunView(msgspec.Struct, array_like=True, gc=False):
+    """`status` is as stored. `data` is "{}" unless the state was asked for."""
+
+    id: str
+    definition: str
+    state: str
+    status: str
+    visit: int
+    rev: int
+    events: int
+    stamp: str
+    updated_ms: int
+    data: str
+    key: str
+    error: str
+    parent: str
+    action_pending: bool
+
+    @property
+    def has_ended(self) -> bool:
+        return self.status in ("completed", "failed", "cancelled")
+
+
+class Question(msgspec.Struct, array_like=True):
+    """Which of the transitions with these `numbers` takes the event? Only Python can say."""
+
+    view: RunView
+    event: str
+    payload: Fields
+    cause: int
+    numbers: list[int]
