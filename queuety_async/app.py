@@ -1,0 +1,142 @@
+"""`Queuety`: the one object that a program needs. Each group of calls is in its own layer."""
+
+import asyncio
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from types import MappingProxyType
+from typing import Any, Self, TypeAlias, TypeVar
+
+import anyio
+
+from queuety_async.jobs.budget_calls import BudgetCalls
+from queuety_async.jobs.calls import JobCalls
+from queuety_async.jobs.queue_calls import QueueCalls
+from queuety_async.jobs.schedules import ScheduleCalls
+from queuety_async.kernel.runtime import Middleware, Runtime, Startable
+from queuety_async.machines.calls import MachineCalls
+from queuety_async.machines.control_calls import MachineControlCalls
+from queuety_async.model import checks, limits
+from queuety_async.model.checks import Duration
+from queuety_async.model.errors import ConfigurationError
+from queuety_async.store.keys import check_namespace
+from queuety_async.store.server import Server, locate
+from queuety_async.store.settings import Durability, Settings
+from queuety_async.store.store import Store
+from queuety_async.worker.settings import check_settings
+from queuety_async.worker.worker import Worker
+
+Lifespan: TypeAlias = Callable[..., AbstractAsyncContextManager[Any]]
+AnyBuilder = TypeVar("AnyBuilder", bound=Startable)
+AnyMiddleware = TypeVar("AnyMiddleware", bound=Middleware)
+
+
+class Queuety(MachineCalls, MachineControlCalls, JobCalls, QueueCalls, BudgetCalls, ScheduleCalls):
+    """Does no I/O until it is entered with `async with`, which may be nested and repeated.
+
+    `url` defaults to $QUEUETY_REDIS_URL, and then to the embedded server. `lifespan` makes an
+    async context manager, from the app or from no arguments; what it yields is `ctx.deps`.
+    A call that cannot reach Redis is resent for `call_timeout`.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        namespace: str = "queuety",
+        shards: int | None = None,
+        lifespan: Lifespan | None = None,
+        durability: Durability | None = None,
+        call_timeout: Duration = 30,
+        allow_eviction: bool = False,
+    ) -> None:
+        error = ConfigurationError
+        if url is not None:
+            locate(url)
+        self._locate: Callable[[], Server] = lambda: locate(url)
+        self._settings = Settings(
+            check_namespace(namespace),
+            None if shards is None else checks.count(shards, "shards", error, most=limits.SHARDS),
+            checks.milliseconds(call_timeout, "call_timeout", error) / 1000,
+            durability,
+            allow_eviction,
+        )
+        self._lifespan = lifespan
+        self._runtime = Runtime()
+        self._schedules = {}
+        self._entries = 0
+        self._exits = AsyncExitStack()
+        self._door: tuple[asyncio.AbstractEventLoop, asyncio.Lock] | None = None
+
+    def _lock(self) -> asyncio.Lock:
+        loop = asyncio.get_running_loop()
+        if self._door is None or self._door[0] is not loop:
+            if self._entries:
+                raise ConfigurationError("the app is still entered on another event loop.")
+            self._door = (loop, asyncio.Lock())
+        return self._door[1]
+
+    async def __aenter__(self) -> Self:
+        async with self._lock():
+            if not self._entries:
+                await self._open()
+            self._entries += 1
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        lock = self._lock()
+        with anyio.CancelScope(shield=True):
+            await lock.acquire()
+        try:
+            self._entries -= 1
+            if not self._entries:
+                # Not shielded here: the lifespan may hold cancel scopes, which must close in order.
+                await self._exits.aclose()
+        finally:
+            lock.release()
+
+    async def _open(self) -> None:
+        runtime = self._runtime
+        async with AsyncExitStack() as exits:
+            runtime.open_store = await Store.open(self._locate(), self._settings)
+            exits.push_async_callback(self._close_store, runtime.open_store)
+            if self._lifespan:
+                arguments = (self,) if inspect.signature(self._lifespan).parameters else ()
+                runtime.deps = await exits.enter_async_context(self._lifespan(*arguments))
+            self._exits = exits.pop_all()
+
+    async def _close_store(self, store: Store) -> None:
+        self._runtime.open_store = self._runtime.deps = None
+        with anyio.CancelScope(shield=True):
+            await store.close()
+
+    def worker(
+        self,
+        queues: Iterable[str] | None = None,
+        concurrency: int = 100,
+        lease: Duration = 30,
+        grace: Duration = 25,
+        *,
+        max_memory: int | None = None,
+    ) -> Worker:
+        """A worker in this process, for `async with`. No `queues` means all of them.
+
+        Others take over its work after `lease` of silence. On leaving, it waits up to `grace` for
+        what is running. Near `max_memory` bytes, or its container's limit, it takes no new work.
+        """
+        settings = check_settings(queues, concurrency, lease, grace, max_memory)
+        return Worker(self, self._runtime, self._schedules.values(), settings)
+
+    def register(self, builder: AnyBuilder) -> AnyBuilder:
+        """Check a builder, and let the CLI and the HTTP API start it by name."""
+        self._runtime.builders[builder.build().name] = builder
+        return builder
+
+    @property
+    def registered(self) -> Mapping[str, Startable]:
+        return MappingProxyType(self._runtime.builders)
+
+    def middleware(self, hook: AnyMiddleware) -> AnyMiddleware:
+        """Wrap every handler in `async def hook(ctx, call_next)`. The first added is outermost."""
+        self._runtime.middleware.append(hook)
+        return hook

@@ -1,0 +1,119 @@
+"""The app's calls for setting and reading budgets."""
+
+import asyncio
+import math
+from typing import Any
+
+from msgspec import UNSET, UnsetType
+
+from queuety_async.kernel.runtime import Calls
+from queuety_async.model import checks, limits
+from queuety_async.model.checks import Duration
+from queuety_async.model.errors import DefinitionError
+from queuety_async.model.job_records import BudgetUsage
+from queuety_async.model.policy import group_budget, queue_budget
+from queuety_async.model.records import moment
+from queuety_async.store import budgets, queues
+
+
+def _budget_name(group: str | None, queue: str | None) -> str:
+    if (group is None) == (queue is None):
+        raise DefinitionError("a budget is for either group= or queue=; give exactly one.")
+    if group is not None:
+        name = checks.key(group, "the group", DefinitionError)
+    else:
+        name = checks.name(queue, "the queue", DefinitionError)
+    if "*" in (name[:-1] if group is not None else name):
+        raise DefinitionError(f"in {name!r}: a * may only end a group, as in 'tenant:*'.")
+    return queue_budget(name) if group is None else group_budget(name)
+
+
+def _amount(value: Any, what: str) -> float:
+    if not isinstance(value, int | float) or not 0 < value <= limits.COST_UNITS or value is True:
+        raise DefinitionError(f"{what} must be a number above 0, not {checks.shown(value)}.")
+    return float(value)
+
+
+def _to_usage(budget: budgets.Budget, now_ms: int) -> BudgetUsage:
+    kind, name = budget.name.split(":", 1)
+    held = budget.held_until if (budget.held_until or 0) > now_ms else None
+    return BudgetUsage(
+        group=name if kind == "group" else None,
+        queue=name if kind == "queue" else None,
+        concurrency=budget.concurrency or budget.limit,
+        max_cost_units=budget.max_cost_units,
+        rate=budget.rate,
+        per=budget.per_ms and budget.per_ms / 1000,
+        burst=budget.burst,
+        running=budget.running,
+        cost_units=budget.cost,
+        tokens=None if budget.tokens is None else math.floor(budget.tokens * 1000) / 1000,
+        waiting=budget.waiting,
+        held_until=moment(held) if held else None,
+    )
+
+
+class BudgetCalls(Calls):
+    async def set_budget(
+        self,
+        *,
+        group: str | None = None,
+        queue: str | None = None,
+        concurrency: int | UnsetType | None = UNSET,
+        max_cost_units: int | UnsetType | None = UNSET,
+        rate: float | UnsetType | None = UNSET,
+        per: Duration | UnsetType | None = UNSET,
+        burst: float | UnsetType | None = UNSET,
+    ) -> None:
+        """Set the limits that the call names, across all workers. None removes one.
+
+        `rate` cost units are added every `per` (a second by default) to a bucket that holds
+        `burst` (by default `rate`). A group that ends in `*` limits each match on its own.
+        """
+        name, error = _budget_name(group, queue), DefinitionError
+        if rate is None:
+            per = burst = None
+        asked = {
+            "concurrency": (concurrency, lambda n: checks.count(n, "concurrency", error)),
+            "max_cost_units": (max_cost_units, lambda n: checks.count(n, "max_cost_units", error)),
+            "rate": (rate, lambda n: _amount(n, "rate")),
+            "per_ms": (per, lambda n: checks.milliseconds(n, "per", error, least=1)),
+            "burst": (burst, lambda n: _amount(n, "burst")),
+        }
+        changes = {
+            limit: value is not None and check(value)  # type: ignore[no-untyped-call]
+            for limit, (value, check) in asked.items()
+            if value is not UNSET
+        }
+        if not changes:
+            raise error("name a limit to set: concurrency, max_cost_units, or rate and per.")
+        shards = self._runtime.store.shards
+        limited = await budgets.set_limits(shards[0], name, changes)
+        if limited is None:
+            raise error("per and burst describe a token bucket, so they need a rate.")
+        if queue is not None:
+            await asyncio.gather(*(queues.flag(s, queue, "budgeted", limited) for s in shards))
+        elif name.endswith("*"):
+            in_use = await budgets.names(shards[0], "usage")
+            await budgets.serve(shards[0], [each for each in in_use if each.startswith(name[:-1])])
+
+    async def delete_budget(self, *, group: str | None = None, queue: str | None = None) -> None:
+        await self.set_budget(
+            group=group, queue=queue, concurrency=None, max_cost_units=None, rate=None
+        )
+
+    async def budget_usage(
+        self, *, group: str | None = None, queue: str | None = None
+    ) -> BudgetUsage:
+        return (await self._usage([_budget_name(group, queue)]))[0]
+
+    async def list_budgets(self, *, limit: int = 1000) -> list[BudgetUsage]:
+        """The budgets that have limits set, then the other groups that are in use."""
+        checks.count(limit, "limit")
+        shard = self._runtime.store.shards[0]
+        limited, used = await budgets.names(shard, "limits"), await budgets.names(shard, "usage")
+        return await self._usage(list(dict.fromkeys(sorted(limited) + sorted(used)))[:limit])
+
+    async def _usage(self, names: list[str]) -> list[BudgetUsage]:
+        shard = self._runtime.store.shards[0]
+        return [_to_usage(each, shard.channel.now_ms) for each in await budgets.read(shard, names)]

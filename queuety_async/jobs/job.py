@@ -1,0 +1,203 @@
+"""What `@app.job` returns: the function, with ways to enqueue it."""
+
+import asyncio
+import functools
+import hashlib
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import Any, Generic, ParamSpec, Self, TypeVar, Unpack
+
+import msgspec
+
+from queuety_async.jobs.handle import JobHandle
+from queuety_async.jobs.handler import JobHandler
+from queuety_async.kernel.runtime import Runtime
+from queuety_async.model import checks, codec
+from queuety_async.model.checks import Duration
+from queuety_async.model.enums import Priority
+from queuety_async.model.errors import DefinitionError, InvalidValue, StoreError
+from queuety_async.model.policy import DEFAULT_QUEUE, Options, Policy, check_resources, to_policy
+from queuety_async.model.table import TimerJob
+from queuety_async.store import jobs
+from queuety_async.store.keys import lane_name
+from queuety_async.store.messages import Effect
+from queuety_async.store.shard import Shard
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+
+_BULK_JOBS, _BULK_BYTES = 500, 500_000
+
+
+class Timing(msgspec.Struct, frozen=True):
+    delay_ms: int | None = None
+    at_ms: int | None = None
+    unique: bool | str = False
+    debounce: bool = False
+
+
+class Job(Generic[Parameters, Result]):
+    def __init__(
+        self,
+        runtime: Runtime,
+        handler: JobHandler,
+        overrides: Policy = Policy(),  # noqa: B008
+        timing: Timing = Timing(),  # noqa: B008
+    ) -> None:
+        functools.update_wrapper(self, handler.source, updated=())
+        self.name = handler.name
+        self._runtime = runtime
+        self._handler = handler
+        self._overrides = overrides
+        self._timing = timing
+        policy = overrides.over(handler.policy)
+        self.queue = policy.queue or DEFAULT_QUEUE
+        self.priority = Priority.NORMAL if policy.priority is None else policy.priority
+        self._lane = lane_name(self.priority, self.queue)
+        stored = msgspec.structs.replace(overrides, queue=None, priority=None)
+        self._stored_policy = None if stored == Policy() else stored
+        self._is_plain = timing == Timing()
+        self._around = self._spec_around(None, None)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Call the function here and now, with no queue."""
+        return self._handler.source(*args, **kwargs)
+
+    def with_options(
+        self,
+        *,
+        delay: Duration | None = None,
+        at: datetime | None = None,
+        unique: bool | str | None = None,
+        debounce: Duration | None = None,
+        **options: Unpack[Options],
+    ) -> Self:
+        """The same job, enqueued differently.
+
+        `unique` is True to compare arguments, or a key: while a job with that key is live,
+        enqueueing returns that one. With `debounce`, each enqueue of a key puts the start off by
+        that long, and the latest arguments are used.
+        """
+        title = self._handler.title
+        overrides = to_policy(options, title).over(self._overrides)
+        if callable(overrides.cost):
+            raise DefinitionError(f"a cost function for {title} belongs in its @app.job.")
+        check_resources(overrides.over(self._handler.policy), title)
+        self._handler.check_templates(overrides)
+        timing = self._timing
+        if [delay, at, debounce].count(None) < 2:
+            raise InvalidValue("give only one of delay, at and debounce.")
+        if at is not None:
+            if not isinstance(at, datetime) or at.utcoffset() is None:
+                raise InvalidValue("at= takes a datetime with a time zone.")
+            timing = Timing(at_ms=-int(-at.timestamp() * 1000 // 1), unique=timing.unique)
+        elif delay is not None:
+            timing = Timing(checks.milliseconds(delay, "delay"), unique=timing.unique)
+        elif debounce is not None:
+            pause = checks.milliseconds(debounce, "debounce", least=1)
+            timing = Timing(pause, unique=timing.unique, debounce=True)
+        if unique is not None:
+            key = unique if isinstance(unique, bool) else checks.key(unique, "unique")
+            timing = msgspec.structs.replace(timing, unique=key)
+        return type(self)(self._runtime, self._handler, overrides, timing)
+
+    async def enqueue(
+        self, *args: Parameters.args, **kwargs: Parameters.kwargs
+    ) -> JobHandle[Result]:
+        arguments = self._handler.encode_arguments(args, kwargs)
+        store = self._runtime.store
+        if not self._is_plain:
+            return await self._enqueue_timed(arguments)
+        shard, spec = store.next_shard(), self._spec(arguments)
+        job_id = shard.new_id()
+        await jobs.enqueue_due(shard, self._lane, [job_id, spec], len(spec))
+        return JobHandle(self._runtime, job_id)
+
+    async def enqueue_many(self, calls: Iterable[Mapping[str, Any]]) -> list[JobHandle[Result]]:
+        """Enqueue a job for each dict of arguments. If any is invalid, none is enqueued.
+
+        If Redis fails midway, the error's `enqueued` has a handle, or None, for each call.
+        """
+        encoded = []
+        for number, kwargs in enumerate(calls):
+            try:
+                if not isinstance(kwargs, Mapping):
+                    raise InvalidValue(f"arguments are a dict, not {checks.shown(kwargs)}.")
+                encoded.append(self._handler.encode_arguments((), kwargs))
+            except InvalidValue as error:
+                raise type(error)(f"item {number} of enqueue_many: {error}") from None
+        groups = self._send_due(encoded) if self._is_plain else self._send_timed(encoded)
+        replies = await asyncio.gather(*(reply for _, reply in groups), return_exceptions=True)
+        handles: list[Any] = []
+        for (job_ids, _), reply in zip(groups, replies, strict=True):
+            if isinstance(reply, BaseException):
+                handles += [None] * len(job_ids)
+            else:
+                stored_as = [reply] if isinstance(reply, str) else job_ids
+                handles += [JobHandle(self._runtime, job_id) for job_id in stored_as]
+        for reply in replies:
+            if isinstance(reply, StoreError):
+                reply.enqueued = handles
+            if isinstance(reply, BaseException):
+                raise reply
+        return handles
+
+    def _send_due(self, encoded: list[str]) -> list[tuple[list[str], asyncio.Future[Any]]]:
+        store, groups = self._runtime.store, list[tuple[list[str], asyncio.Future[Any]]]()
+        specs = iter([self._spec(arguments) for arguments in encoded])
+        while True:
+            shard, flat, size = store.next_shard(), list[str](), 0
+            for spec in specs:
+                flat += shard.new_id(), spec
+                size += len(spec) + _BULK_BYTES // _BULK_JOBS
+                if size >= _BULK_BYTES:
+                    break
+            if not flat:
+                return groups
+            groups.append((flat[::2], jobs.enqueue_due(shard, self._lane, flat, size)))
+
+    def _send_timed(self, encoded: list[str]) -> list[tuple[list[str], asyncio.Future[Any]]]:
+        store = self._runtime.store
+        plans = [self._plan(store.next_shard(), arguments) for arguments in encoded]
+        return [([job_id], jobs.enqueue(shard, job_id, job)) for shard, job_id, job in plans]
+
+    async def _enqueue_timed(self, arguments: str) -> JobHandle[Result]:
+        return JobHandle(self._runtime, await self._send_timed([arguments])[0][1])
+
+    def _spec_around(self, key: str | None, carrier: str | None) -> tuple[str, str]:
+        return jobs.spec_around_arguments(
+            self.name, self.queue, self.priority, self._stored_policy, key, carrier
+        )
+
+    def _spec(self, arguments: str, key: str | None = None) -> str:
+        carrier = self._runtime.carrier()
+        before, after = self._spec_around(key, carrier) if key or carrier else self._around
+        return before + arguments + after
+
+    def _key(self, arguments: str) -> str | None:
+        unique = self._timing.unique
+        if isinstance(unique, str):
+            return f"{self.name}\n={unique}"
+        if not (unique or self._timing.debounce):
+            return None
+        canonical = msgspec.json.encode(codec.decode(arguments), order="sorted")
+        return f"{self.name}\n#{hashlib.sha256(canonical).hexdigest()[:32]}"
+
+    def _plan(self, shard: Shard, arguments: str) -> tuple[Shard, str, jobs.Job]:
+        """A key decides the shard; otherwise it is the one given."""
+        key, timing, store = self._key(arguments), self._timing, self._runtime.open_store
+        if key and store:
+            shard = store.shard_for_key(key)
+        spec = self._spec(arguments, key)
+        job = jobs.Job(spec, self._lane, timing.delay_ms, timing.at_ms, key, timing.debounce)
+        return shard, shard.new_id(), job
+
+    def _effect(self, shard: Shard, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Effect:
+        _, job_id, job = self._plan(shard, self._handler.encode_arguments(args, kwargs))
+        return Effect("enqueue", job_id, job)
+
+    def _for_timer(self) -> TimerJob:
+        if not self._is_plain:
+            raise DefinitionError("a job in after() cannot have delay, at, unique or debounce.")
+        arguments = tuple(self._handler.parameters)
+        return TimerJob(self.name, self.queue, self.priority, arguments, self._stored_policy)

@@ -1,0 +1,116 @@
+"""The app's calls about queues, handlers' statistics and workers."""
+
+import asyncio
+from collections import Counter
+
+import msgspec
+
+from queuety_async.jobs import statistics
+from queuety_async.kernel.runtime import Calls
+from queuety_async.model import checks
+from queuety_async.model.enums import Priority
+from queuety_async.model.job_records import HandlerStats, QueueStats, ServerInfo, WorkerInfo
+from queuety_async.model.policy import DEFAULT_QUEUE
+from queuety_async.store import index, queues, upkeep
+from queuety_async.store.keys import FRONT, split_queue
+from queuety_async.store.shard import Shard
+
+
+class _Totals:
+    """One queue's figures, summed over the shards."""
+
+    def __init__(self) -> None:
+        self.counts = Counter[str]()
+        self.unhandled = Counter[str]()
+        self.oldest_ms = -1
+        self.paused = False
+
+    def add_lane(self, priority: int, needed: list[str], lane: queues.Lane) -> None:
+        self.counts["running"] += lane.claimed
+        self.oldest_ms = max(self.oldest_ms, lane.oldest_age_ms)
+        if needed:
+            self.unhandled[", ".join(needed)] += lane.waiting
+        else:
+            self.counts["resumed" if priority == FRONT else Priority(priority).name] += lane.waiting
+
+    def to_stats(self, queue: str) -> QueueStats:
+        return QueueStats(
+            queue=queue,
+            depth={lane.name.lower(): self.counts[lane.name] for lane in reversed(Priority)},
+            resumed=self.counts["resumed"],
+            running=self.counts["running"],
+            delayed=self.counts["delayed"],
+            parked=self.counts["parked"],
+            dead=self.counts["dead"],
+            unhandled=dict(+self.unhandled),
+            oldest_age=self.oldest_ms / 1000 if self.oldest_ms >= 0 else None,
+            paused=self.paused,
+        )
+
+
+async def _add_shard(shard: Shard, only: str | None, totals: dict[str, _Totals]) -> None:
+    def of(queue: str) -> _Totals:
+        return totals.setdefault(queue, _Totals())
+
+    lanes = [(lane, *split_queue(lane[1:])) for lane in await upkeep.all_lanes(shard)]
+    lanes = [each for each in lanes if only in (None, each[1])]
+    counted, paused, read = await asyncio.gather(
+        index.counts(shard),
+        queues.paused(shard),
+        asyncio.gather(*(queues.read_lane(shard, lane) for lane, _, _ in lanes)),
+    )
+    for (lane, queue, needed), figures in zip(lanes, read, strict=True):
+        of(queue).add_lane(int(lane[0]), needed, figures)
+    for name, count in counted.items():
+        place, queue, *_ = name.split("\n")
+        if place in ("delayed", "parked", "dead"):
+            of(queue).counts[place] += count
+    for queue in paused:
+        of(queue).paused = True
+
+
+class QueueCalls(Calls):
+    async def _totals(self, only: str | None) -> dict[str, _Totals]:
+        totals: dict[str, _Totals] = {}
+        await asyncio.gather(*(_add_shard(s, only, totals) for s in self._runtime.store.shards))
+        return totals
+
+    async def queue_stats(self, queue: str = DEFAULT_QUEUE) -> QueueStats:
+        totals = await self._totals(checks.name(queue, "the queue"))
+        return totals.get(queue, _Totals()).to_stats(queue)
+
+    async def list_queues(self) -> list[QueueStats]:
+        """The queues that have work, have had some lately, or are paused."""
+        totals = await self._totals(None)
+        return [totals[queue].to_stats(queue) for queue in sorted(totals)]
+
+    async def pause_queue(self, queue: str = DEFAULT_QUEUE) -> None:
+        """Stop workers from claiming more of a queue. What is running goes on."""
+        await self._set_paused(queue, True)
+
+    async def resume_queue(self, queue: str = DEFAULT_QUEUE) -> None:
+        await self._set_paused(queue, False)
+
+    async def _set_paused(self, queue: str, paused: bool) -> None:
+        name, shards = checks.name(queue, "the queue"), self._runtime.store.shards
+        await asyncio.gather(*(queues.flag(shard, name, "paused", paused) for shard in shards))
+
+    async def handler_stats(self, minutes: int = 60) -> list[HandlerStats]:
+        """Attempts of jobs, actions and steps. Other processes' figures lag by up to a second."""
+        checks.count(minutes, "minutes", most=queues.STATISTICS_MINUTES)
+        shard = self._runtime.store.shards[0]
+        await asyncio.gather(*(write() for write in self._runtime.statistics_writers))
+        await shard.field("meta", "layout")  # Brings the clock up to date.
+        now = shard.channel.clock_ms() // 60_000
+        flat = await asyncio.gather(
+            *(queues.read_statistics(shard, minute) for minute in range(now - minutes, now + 1))
+        )
+        return statistics.summarise(dict(zip(f[::2], f[1::2], strict=True)) for f in flat)
+
+    async def list_workers(self) -> list[WorkerInfo]:
+        """Workers that hold a lease. `seen_at` is the time of the last heartbeat."""
+        notes = await self._runtime.store.shards[0].fields("worker_notes")
+        return [msgspec.json.decode(notes[token], type=WorkerInfo) for token in sorted(notes)]
+
+    async def server_info(self) -> list[ServerInfo]:
+        return await self._runtime.store.servers()

@@ -1,0 +1,108 @@
+"""Read stored jobs, and present them."""
+
+import msgspec
+
+from queuety_async.kernel.runtime import Runtime
+from queuety_async.model import codec
+from queuety_async.model.enums import JobStatus, Priority
+from queuety_async.model.errors import JobNotFound
+from queuety_async.model.job_records import JobInfo
+from queuety_async.model.records import moment
+from queuety_async.store import budgets, jobs, queues
+from queuety_async.store.jobs import Detail, Spec, StoredJob
+from queuety_async.store.keys import split_queue
+from queuety_async.store.shard import Shard
+
+_WAITING = ("pending", "delayed", "parked")
+_OBSTACLES = {
+    "held": "is held after a RetryAfter",
+    "concurrency": "is at its concurrency limit",
+    "max_cost_units": "has too many cost units in flight",
+    "rate": "has too few tokens",
+    "turn": "is serving work that came earlier",
+}
+
+
+def shard_of(runtime: Runtime, job_id: str) -> Shard:
+    shard = runtime.store.shard_of(job_id)
+    if shard is None:
+        raise JobNotFound(job_id[:100])
+    return shard
+
+
+async def read(shard: Shard, job_id: str, watch: bool = False) -> StoredJob:
+    stored = await jobs.read(shard, job_id, watch)
+    if stored is None:
+        raise JobNotFound(job_id)
+    return stored
+
+
+def spec_of(stored: StoredJob) -> tuple[int, Spec]:
+    """When the job was made, and its spec. A damaged one can still be listed and purged."""
+    try:
+        entry, spec = jobs.read_spec(stored.spec)
+        return int(entry.partition("-")[0]), spec
+    except ValueError:
+        queue = split_queue(stored.lane[1:])[0]
+        return stored.updated_ms, Spec("(damaged)", queue, Priority.NORMAL, msgspec.Raw(b"{}"))
+
+
+def detail_of(stored: StoredJob) -> Detail:
+    return jobs.read_detail(stored.detail) if stored.detail else Detail()
+
+
+def status_of(stored_status: str) -> JobStatus:
+    return JobStatus.PENDING if stored_status in _WAITING else JobStatus(stored_status)
+
+
+def to_info(job_id: str, stored: StoredJob, waiting_for: str | None = None) -> JobInfo:
+    (created_ms, spec), detail = spec_of(stored), detail_of(stored)
+    report, progress = detail.report or {}, codec.decode(stored.progress)
+    return JobInfo(
+        id=job_id,
+        handler=spec.handler,
+        queue=spec.queue,
+        priority=spec.priority,
+        status=status_of(stored.status),
+        arguments=codec.decode(spec.arguments),
+        attempts=detail.attempts + (stored.status == "processing"),
+        result=codec.decode(detail.result),
+        error=detail.error,
+        error_message=detail.error["message"] if detail.error else None,
+        progress=report.get("progress") if progress is None else progress,
+        logs=report.get("logs", []),
+        duration_ms=None if detail.duration_us is None else detail.duration_us / 1000,
+        waiting_for=waiting_for,
+        run_at=moment(int(stored.entry)) if stored.status == "delayed" else None,
+        created_at=moment(created_ms),
+        updated_at=moment(stored.updated_ms or created_ms),
+        cursor=stored.entry + job_id if stored.status == "buried" else None,
+    )
+
+
+async def explain_parked(runtime: Runtime, ref: str) -> str:
+    found = await budgets.explain_wait(runtime.store.shards[0], ref)
+    reasons = [
+        "{} {!r} {}".format(*budget.split(":", 1), _OBSTACLES[obstacle])
+        for budget, obstacle in zip(found[::2], found[1::2], strict=True)
+    ]
+    return "a budget: " + ("; ".join(reasons) or "it has just been granted")
+
+
+async def _waiting_for(runtime: Runtime, shard: Shard, job_id: str, job: StoredJob) -> str | None:
+    if job.status == "parked":
+        return await explain_parked(runtime, job_id)
+    if job.status == "delayed":
+        return "its retry" if job.detail else "its set time"
+    if job.status != "pending":
+        return None
+    if needed := split_queue(job.lane[1:])[1]:
+        return f"a worker that has {', '.join(needed)}"
+    queue = spec_of(job)[1].queue
+    return f"the queue {queue!r} to be resumed" if queue in await queues.paused(shard) else None
+
+
+async def info(runtime: Runtime, job_id: str) -> JobInfo:
+    shard = shard_of(runtime, job_id)
+    stored = await read(shard, job_id)
+    return to_info(job_id, stored, await _waiting_for(runtime, shard, job_id, stored))

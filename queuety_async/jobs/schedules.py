@@ -1,0 +1,149 @@
+"""Schedules: what they start, when, and the app's calls for them.
+
+A schedule is declared in code, so one that is removed from the code stops. Redis holds only
+when it is next due, which is what makes each tick happen once (`worker/scheduling.py`).
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+import msgspec
+from cronsim import CronSim, CronSimError
+
+from queuety_async.jobs.job import Job
+from queuety_async.kernel.runtime import Calls, Startable
+from queuety_async.model import checks
+from queuety_async.model.checks import Duration
+from queuety_async.model.enums import Overlap
+from queuety_async.model.errors import DefinitionError, InvalidValue
+from queuety_async.model.job_records import ScheduleInfo
+from queuety_async.model.records import moment
+from queuety_async.store.messages import Effect
+from queuety_async.store.shard import Shard
+
+
+class Progress(msgspec.Struct):
+    """What Redis holds of a schedule. `last` is the id of what it started last."""
+
+    rule: str
+    due_ms: int
+    last: str | None = None
+
+
+def read_progress(stored: str | None) -> Progress | None:
+    return msgspec.json.decode(stored, type=Progress) if stored else None
+
+
+@dataclass(frozen=True)
+class Every:
+    period_ms: int
+
+    def __str__(self) -> str:
+        return f"every {self.period_ms / 1000:g} s"
+
+    def next_after(self, now_ms: int, due_ms: int) -> int:
+        """Ticks keep to the beat of the last due time, and those that were missed are skipped."""
+        return due_ms + ((now_ms - due_ms) // self.period_ms + 1) * self.period_ms
+
+
+@dataclass(frozen=True)
+class Cron:
+    line: str
+    zone: ZoneInfo
+
+    def __str__(self) -> str:
+        return f"{self.line} ({self.zone.key})"
+
+    def next_after(self, now_ms: int, due_ms: int) -> int:
+        # cronsim may give a fixed time again when asked from within a repeated hour.
+        for tick in CronSim(self.line, datetime.fromtimestamp(now_ms // 1000, self.zone)):
+            if tick.timestamp() * 1000 > now_ms:
+                return int(tick.timestamp() * 1000)
+        raise CronSimError("it never comes due")
+
+
+@dataclass(frozen=True)
+class Schedule:
+    name: str
+    rule: Every | Cron
+    overlap: Overlap
+    target: Job[Any, Any] | Startable
+    values: dict[str, Any]
+
+    def effect(self, shard: Shard) -> Effect:
+        if isinstance(self.target, Job):
+            return self.target._effect(shard, (), self.values)
+        return Effect("start", shard.new_id(), self.target._plan(self.values))
+
+
+def _rule(every: Duration | None, cron: str | None, tz: str | ZoneInfo) -> Every | Cron:
+    if (every is None) == (cron is None):
+        raise DefinitionError("a schedule takes either every= or cron=; give exactly one.")
+    if every is not None:
+        return Every(checks.milliseconds(every, "every", DefinitionError, least=1))
+    try:
+        zone = tz if isinstance(tz, ZoneInfo) else ZoneInfo(tz)
+    except (ZoneInfoNotFoundError, ValueError, TypeError, OSError):
+        raise DefinitionError(
+            f"{checks.shown(tz)} is not a known time zone. Use a name such as 'Europe/Paris'."
+        ) from None
+    rule = Cron(checks.name(cron, "cron", DefinitionError), zone)
+    try:
+        rule.next_after(int(datetime.now(zone).timestamp() * 1000), 0)
+    except CronSimError as error:
+        raise DefinitionError(
+            f"the cron line {cron!r} cannot be used: {error}. Its five fields are minute, hour, "
+            "day of month, month and day of week."
+        ) from None
+    return rule
+
+
+class ScheduleCalls(Calls):
+    _schedules: dict[str, Schedule]
+
+    def schedule(
+        self,
+        target: Job[Any, Any] | Startable,
+        values: Mapping[str, Any] | None = None,
+        *,
+        every: Duration | None = None,
+        cron: str | None = None,
+        tz: str | ZoneInfo = "UTC",
+        overlap: Overlap | str = Overlap.ALLOW,
+        name: str | None = None,
+    ) -> None:
+        """Enqueue a job, or start a machine or workflow, once a tick, however many workers run.
+
+        `values` are the job's arguments or the run's first state.
+        """
+        values = dict(values or {})
+        try:
+            if isinstance(target, Job):
+                target._handler.encode_arguments((), values)
+                keyed, own_name = target._timing.unique or target._timing.debounce, target.name
+            elif hasattr(target, "_plan"):
+                keyed, own_name = bool(target._plan(values).key), target.build().name
+            else:
+                raise DefinitionError(f"only a job or builder can be scheduled, not {target!r}.")
+        except InvalidValue as error:
+            raise DefinitionError(f"this schedule could never start: {error}") from None
+        if keyed:
+            raise DefinitionError("what is scheduled takes no key; use overlap='skip' instead.")
+        name = checks.name(own_name if name is None else name, "the name", DefinitionError)
+        if name in self._schedules:
+            raise DefinitionError(f"there already is a schedule {name!r}; give this one a name=.")
+        policy = checks.choice(overlap, Overlap, "overlap", DefinitionError)
+        self._schedules[name] = Schedule(name, _rule(every, cron, tz), policy, target, values)
+
+    async def list_schedules(self) -> list[ScheduleInfo]:
+        """This app's schedules. `next_run_at` is None until a worker has seen one."""
+        found = []
+        for name, schedule in sorted(self._schedules.items()):
+            stored = await self._runtime.store.shard_for_key(name).field("schedules", name)
+            progress = read_progress(stored)
+            due, last = (moment(progress.due_ms), progress.last) if progress else (None, None)
+            found.append(ScheduleInfo(name, str(schedule.rule), schedule.overlap, due, last))
+        return found

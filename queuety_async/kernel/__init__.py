@@ -1,0 +1,1 @@
+"""Runs, their history, handlers and `ctx`: what machines, workflows and jobs share."""

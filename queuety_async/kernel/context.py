@@ -1,0 +1,239 @@
+"""`ctx`: what a handler knows about its attempt, and what it can do through it.
+
+Effects are collected here as data. They happen only if the attempt commits, which the worker
+sees to.
+"""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from functools import cached_property
+from typing import Any, Protocol, TypeVar, overload
+
+import anyio
+import msgspec
+from structlog.typing import FilteringBoundLogger
+
+from queuety_async.kernel import artifacts, signatures
+from queuety_async.kernel.capture import capturing_logger
+from queuety_async.kernel.letters import make_letter
+from queuety_async.kernel.runtime import Runtime, Startable
+from queuety_async.model import checks, codec, limits
+from queuety_async.model.errors import InvalidValue, LimitExceeded, MachineNotFound
+from queuety_async.model.policy import Cost, Need, cost_units, fill, group_budget
+from queuety_async.model.table import Definition
+from queuety_async.store.messages import Effect, Listener
+from queuety_async.store.shard import Shard
+
+Result = TypeVar("Result")
+
+_TRACED = ("input", "output", "context", "artifacts", "chunks")
+
+
+class Enqueueable(Protocol):
+    """A job."""
+
+    def _effect(self, shard: Shard, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Effect: ...
+
+
+class Attempt(Protocol):
+    """The running attempt, through which `ctx` writes. A write raises if it is fenced off."""
+
+    shard: Shard
+    needs: tuple[Need, ...]
+    group_values: Mapping[str, Any]
+    cost_by_group: bool
+
+    async def record(self, kind: str, *parts: str) -> None: ...
+
+    async def recall(self, key: str) -> str | None: ...
+
+
+class Context:
+    """`kind` is "action", "guard" or "job". For a job, `run_id` is the job's id and `visit` 0."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        writer: Attempt | None,
+        *,
+        kind: str,
+        handler: str,
+        run_id: str,
+        queue: str | None = None,
+        visit: int = 0,
+        attempt: int = 1,
+        idempotency_key: str = "",
+        carrier: str | None = None,
+    ) -> None:
+        self.kind = kind
+        self.handler = handler
+        self.run_id = run_id
+        self.queue = queue
+        self.visit = visit
+        self.attempt = attempt
+        self.idempotency_key = idempotency_key
+        self.carrier = carrier
+        self.deps: Any = runtime.deps
+        self._runtime = runtime
+        self._store = runtime.store
+        self._writer = writer
+        self._ended = False
+        self._effects: list[Effect] = []
+        self._children: list[str] = []
+        self._definitions: list[Definition] = []
+        self._report: dict[str, Any] = {}
+        self._corrections: dict[str, int] = {}
+        self._next_carrier: str | None = None
+
+    @cached_property
+    def log(self) -> FilteringBoundLogger:
+        """A structlog logger whose lines are also kept with the attempt."""
+        lines = self._report.setdefault("logs", [])
+        return capturing_logger(lines, run_id=self.run_id, handler=self.handler)
+
+    def _attempt(self, call: str, in_run: bool = False) -> Attempt:
+        if self._writer is None:
+            raise InvalidValue(f"ctx.{call} is not for guards: they may run more than once.")
+        if self._ended:
+            raise InvalidValue(f"ctx.{call} was called after its handler had ended.")
+        if in_run and self.kind == "job":
+            raise InvalidValue(f"ctx.{call} is for actions and steps; a job has no timeline.")
+        return self._writer
+
+    def _add(self, effect: Effect) -> None:
+        if len(self._effects) >= limits.EFFECTS:
+            raise LimitExceeded(f"one attempt can have at most {limits.EFFECTS:,} effects.")
+        self._effects.append(effect)
+
+    def send(self, machine_id: str, event: str, payload: Any = None) -> None:
+        """Send an event if this attempt commits. If it is refused, it is kept as undelivered."""
+        self._attempt("send")
+        if self._store.shard_of(machine_id) is None:
+            raise MachineNotFound(machine_id[:100])
+        self._add(Effect("send", machine_id, make_letter(self._runtime, event, payload)))
+
+    def start(
+        self,
+        builder: Startable,
+        state: Any = None,
+        on_done: str | None = None,
+        on_failed: str | None = None,
+        detach: bool = False,
+    ) -> str:
+        """Start a machine or workflow if this attempt commits, and return the id it will have."""
+        attempt = self._attempt("start", in_run=bool(on_done or on_failed))
+        plan = builder._plan(state)
+        if plan.key:
+            raise InvalidValue("ctx.start happens exactly once, so it takes no idempotency_key.")
+        for event in (on_done, on_failed):
+            if event is not None:
+                checks.name(event, "the event for a child's ending")
+        attached = not detach and self.kind != "job"
+        if self.kind != "job":
+            plan.listener = Listener(self.run_id, on_done, on_failed, attached, plan.carrier)
+        # On the parent's shard, the child exists from the moment that its id can be seen.
+        child_id = attempt.shard.new_id()
+        self._add(Effect("start", child_id, plan))
+        self._definitions.append(builder.build())
+        if attached:
+            self._children.append(child_id)
+        return child_id
+
+    def enqueue(self, job: Enqueueable, /, *args: Any, **kwargs: Any) -> None:
+        """Enqueue a job if this attempt commits."""
+        self._add(job._effect(self._attempt("enqueue").shard, args, kwargs))
+
+    @overload
+    async def once(
+        self, key: str, fn: Callable[..., Awaitable[Result]], /, *args: Any, **kwargs: Any
+    ) -> Result: ...
+
+    @overload
+    async def once(
+        self, key: str, fn: Callable[..., Result], /, *args: Any, **kwargs: Any
+    ) -> Result: ...
+
+    async def once(self, key: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Call `fn`, unless an earlier attempt of this visit saved its result under `key`.
+
+        The result is JSON, converted to the return annotation of `fn`, on every attempt alike.
+        """
+        attempt, what = self._attempt("once"), f"the result of once({key!r})"
+        read = signatures.result_reader(fn, what)
+        stored = await attempt.recall(checks.key(key, "the key of ctx.once"))
+        if stored is None:
+            if signatures.is_async(fn):
+                result = fn(*args, **kwargs)
+            else:
+                result = await anyio.to_thread.run_sync(lambda: fn(*args, **kwargs))
+            result = await result if inspect.isawaitable(result) else result
+            stored = codec.encode_as(result, read, what)
+            await attempt.record("once", stored, key)
+        return read(stored)
+
+    async def chunk(self, text: str) -> None:
+        """Store a piece of streamed text and pass it to those who watch the run."""
+        if not isinstance(text, str):
+            raise InvalidValue(f"a chunk is a string, not {checks.shown(text)}.")
+        codec.encode(text, "a chunk")
+        await self._attempt("chunk", in_run=True).record("chunk", text)
+
+    async def put_artifact(
+        self, key: str, content: Any, kind: str = "json", metadata: Any = None
+    ) -> None:
+        """Store something with the run at once, replacing what was under `key`."""
+        description, stored = artifacts.encode(key, content, kind, metadata)
+        await self._attempt("put_artifact", in_run=True).record(
+            "artifact", stored, key, description
+        )
+        self._report.setdefault("artifacts", []).append({"key": key, "kind": kind})
+
+    async def progress(self, value: Any) -> None:
+        """Publish a job's progress, which `job.info()` shows."""
+        attempt = self._attempt("progress")
+        if self.kind != "job":
+            raise InvalidValue("ctx.progress is for jobs; a run can stream with ctx.chunk.")
+        stored = codec.encode(value, "the progress")
+        await attempt.record("progress", stored)
+        self._report["progress"] = msgspec.Raw(stored)
+
+    def settle(self, cost: Cost) -> None:
+        """Correct the cost that was charged, whether or not the attempt then succeeds."""
+        attempt = self._attempt("settle")
+        charged = {need.budget: need.cost for need in attempt.needs}
+        if isinstance(cost, Mapping):
+            actual = {group_budget(fill(g, attempt.group_values)): n for g, n in cost.items()}
+        elif attempt.cost_by_group:
+            raise InvalidValue("the cost was declared by group, so give ctx.settle a dict too.")
+        else:
+            actual = dict.fromkeys(charged, cost)
+        for budget, units in actual.items():
+            if budget not in charged:
+                raise InvalidValue(f"ctx.settle names {budget!r}, which this work does not take.")
+            self._corrections[budget] = cost_units(units, "the settled cost") - charged[budget]
+
+    def trace(self, *, input: Any = None, output: Any = None, context: Any = None) -> None:
+        """Replace what the timeline shows for this attempt."""
+        self._trace({"input": input, "output": output, "context": context})
+
+    def _trace(self, fields: Mapping[str, Any]) -> None:
+        for name in _TRACED:
+            if fields.get(name) is None:
+                continue
+            value = codec.decode(codec.encode(fields[name], f"the traced {name}"))
+            if name in ("artifacts", "chunks"):
+                self._report.setdefault(name, []).extend(value if type(value) is list else [value])
+            else:
+                self._report[name] = value
+
+    def blocking(self, call: Coroutine[Any, Any, Result]) -> Result:
+        """In a sync handler, run one of the async calls: `ctx.blocking(ctx.chunk("..."))`."""
+        try:
+            on_loop = asyncio.get_running_loop() is self._store.loop
+        except RuntimeError:
+            on_loop = False
+        if on_loop:
+            call.close()
+            raise InvalidValue("ctx.blocking is for sync handlers; here, await the call.")
+        return asyncio.run_coroutine_threadsafe(call, self._store.loop).result()

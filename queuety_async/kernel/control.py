@@ -1,0 +1,69 @@
+"""Cancel, pause, resume, retry, fork, delete and purge runs."""
+
+import asyncio
+
+from queuety_async.kernel import listing, sending, statuses
+from queuety_async.kernel.history import History
+from queuety_async.kernel.runtime import Runtime
+from queuety_async.model import checks, codec
+from queuety_async.model.checks import Duration
+from queuety_async.model.errors import InvalidCursor, MachineNotFound, WrongStatus
+from queuety_async.store import runs
+from queuety_async.store.messages import Start
+
+_NEEDS = {
+    "cancel": "a live or retryable one can be cancelled",
+    "pause": "a running or waiting one can be paused",
+    "resume": "a paused one can be resumed",
+    "retry": "one that failed in an action can be retried",
+}
+
+
+async def control(runtime: Runtime, run_id: str, action: runs.Control) -> None:
+    shard = runtime.shard_of_run(run_id)
+    reply = await runs.control(shard, run_id, action)
+    if reply is None:
+        raise MachineNotFound(run_id)
+    allowed, view = reply
+    if not allowed:
+        status = await statuses.status_of(runtime, shard, view)
+        raise WrongStatus(
+            f"{status.name} {run_id!r} is {status.status} in state {view.state!r}; "
+            f"only {_NEEDS[action]}."
+        )
+
+
+async def fork(runtime: Runtime, run_id: str, at_event: int | None) -> str:
+    """The copy has no history, mailbox, key or family, and its timers count from now."""
+    last = (await statuses.read_view(runtime.shard_of_run(run_id), run_id, False)).events
+    event_id = last if at_event is None else checks.count(at_event, "at_event")
+    if event_id > last:
+        raise InvalidCursor(f"{run_id!r} has no event {event_id}; its last is {last}.")
+    past = await (await History.open(runtime, run_id, event_id)).replayed()
+    plan = Start(
+        past.definition_id,
+        past.state_name,
+        [part for k, v in past.data.items() for part in (codec.quoted(k), codec.unlimited_text(v))],
+        carrier=runtime.carrier(),
+        open_keys=[codec.quoted(key) for key in past.open_keys & past.data.keys()],
+        cause=past.cause,
+        cause_payload=past.cause_payload,
+        resting=past.resting,
+    )
+    return (await sending.start(runtime, past.definition, plan))[0]
+
+
+async def purge(runtime: Runtime, wanted: listing.Filter, older_than: Duration) -> int:
+    """Delete the matching runs that ended for good at least that long ago."""
+    age_ms, deleted = checks.milliseconds(older_than, "older_than"), 0
+    async for page in listing.pages(
+        runtime, lambda *place: wanted(*place) and not listing.can_go_on(*place)
+    ):
+        calls = []
+        for view, _ in page:
+            shard = runtime.shard_of_run(view.id)
+            latest = shard.channel.clock_ms() - age_ms
+            if view.updated_ms <= latest:
+                calls.append(runs.control(shard, view.id, "delete", latest))
+        deleted += sum(bool(reply and reply[0]) for reply in await asyncio.gather(*calls))
+    return deleted

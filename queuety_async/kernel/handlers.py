@@ -1,0 +1,262 @@
+"""The user's code, and the names under which stored work refers to it.
+
+Nothing is ever imported by a stored name: a worker runs only what its own app registered.
+"""
+
+import inspect
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import cached_property
+from typing import Any, Literal, TypeAlias, TypeVar, cast
+
+import msgspec
+
+from queuety_async.kernel import signatures
+from queuety_async.model import checks, codec
+from queuety_async.model.errors import DefinitionError, InvalidValue
+from queuety_async.model.policy import Policy, check_resources, to_policy
+from queuety_async.model.table import Definition, Transition
+
+Kind: TypeAlias = Literal["action", "guard", "schema", "job"]
+
+MACHINE_PARAMETERS = ("state", "event", "event_payload", "payload", "ctx")
+_PARAMETERS = (*MACHINE_PARAMETERS, "item", "index")
+_METHODS = {"action": "handle", "guard": "allows"}
+
+
+class Mismatch(InvalidValue):
+    """Stored or sent data does not fit the type that a handler's parameter is annotated with."""
+
+    def __init__(self, message: str, parameter: str) -> None:
+        super().__init__(message)
+        self.parameter = parameter
+
+
+def label(kind: Kind, name: str) -> str:
+    return f"{kind}:{name}"
+
+
+class Code:
+    """Something registered under a name. `source` is the user's own class or function."""
+
+    def __init__(self, kind: Kind, name: str, source: Any) -> None:
+        self.kind = kind
+        self.name = name
+        self.source = source
+        self.label = label(kind, name)
+        self.title = f"{kind} {name!r}"
+
+
+class Runnable(Code):
+    """Code that a worker runs under a policy."""
+
+    is_async: bool
+    takes_ctx: bool
+
+    def set_policy(self, options: Mapping[str, Any]) -> None:
+        self.policy: Policy = to_policy(options, self.title)
+        check_resources(self.policy, self.title)
+        cost = self.policy.cost
+        self.cost_function = signatures.by_name(cost) if callable(cost) else None
+
+    def function(self) -> Callable[..., Any]:
+        function: Callable[..., Any] = self.source
+        return function
+
+
+class Handler(Runnable):
+    """An action, step or guard: a function, or a class that is built afresh for each call."""
+
+    def __init__(self, kind: Kind, name: str, source: Any, options: Mapping[str, Any]) -> None:
+        super().__init__(kind, name, source)
+        self._method = _METHODS[kind]
+        self._is_class = isinstance(source, type)
+        self._callable: Any = getattr(source, self._method, None if self._is_class else source)
+        if not callable(self._callable):
+            raise DefinitionError(
+                f"{self.title} must be a function, or a class with a `{self._method}` method."
+            )
+        self.is_async = signatures.is_async(self._callable)
+        self._parameters = self._read_parameters()
+        self.takes = tuple(self._parameters)
+        self.takes_ctx = "ctx" in self.takes
+        self.set_policy({**self._declared_config(), **options})
+        resources = self.policy.template_keys() or self.cost_function
+        self.reads_state = bool("state" in self.takes or resources)
+
+    def _read_parameters(self) -> dict[str, Any]:
+        parameters = list(inspect.signature(self._callable).parameters.values())
+        if self._is_class:
+            self._check_constructor()
+            if inspect.isfunction(inspect.getattr_static(self.source, self._method)):
+                parameters = parameters[1:]
+        taken: dict[str, Any] = {}
+        for each in parameters:
+            if each.kind is each.VAR_KEYWORD:
+                taken = dict.fromkeys(MACHINE_PARAMETERS, each.empty) | taken
+            elif each.name in _PARAMETERS and each.kind is not each.POSITIONAL_ONLY:
+                taken[each.name] = each.annotation
+            elif each.default is each.empty and each.kind is not each.VAR_POSITIONAL:
+                raise DefinitionError(
+                    f"{self.title} has the parameter {each.name!r}. Handlers get arguments by "
+                    f"name, from {checks.listed(MACHINE_PARAMETERS)}."
+                    f"{checks.near_match(each.name, _PARAMETERS)}"
+                )
+        return taken
+
+    def _check_constructor(self) -> None:
+        try:
+            inspect.signature(self.source).bind()
+        except TypeError as error:
+            raise DefinitionError(
+                f"{self.title} is built with no arguments, but its constructor is {error}. "
+                "Get clients and settings from ctx.deps."
+            ) from None
+
+    def _declared_config(self) -> Mapping[str, Any]:
+        if not hasattr(self.source, "config"):
+            return {}
+        config = (self.source() if self._is_class else self.source).config()
+        if not isinstance(config, Mapping):
+            raise DefinitionError(
+                f"config() of {self.title} must return a dict, not {checks.shown(config)}."
+            )
+        return config
+
+    def allow_only(self, parameters: Collection[str], where: str) -> None:
+        for name in self.takes:
+            if name not in parameters:
+                raise DefinitionError(f"{self.title} takes {name!r}, which {where} does not give.")
+
+    @cached_property
+    def _types(self) -> dict[str, Any]:
+        # Read on first use, so that a type may be defined below the handler.
+        types = {
+            name: signatures.resolve(self._callable, annotation, f"{name!r} of {self.title}")
+            for name, annotation in self._parameters.items()
+            if name in ("state", "event_payload", "payload", "item")
+        }
+        return {name: each for name, each in types.items() if not signatures.is_plain(each)}
+
+    def function(self) -> Callable[..., Any]:
+        found = getattr(self.source(), self._method) if self._is_class else self._callable
+        return cast(Callable[..., Any], found)
+
+    def arguments(self, offered: Mapping[str, Any]) -> dict[str, Any]:
+        """Those of the offered values that it takes, as their annotated types, without `ctx`."""
+        chosen = {name: offered[name] for name in self.takes if name != "ctx"}
+        for name, annotation in self._types.items():
+            try:
+                chosen[name] = codec.convert(chosen[name], annotation)
+            except msgspec.ValidationError as error:
+                wanted = getattr(annotation, "__name__", annotation)
+                message = f"{name} does not fit {wanted}, which {self.title} takes: {error}"
+                raise Mismatch(message, name) from None
+        return chosen
+
+
+class Schema(Code):
+    def __init__(self, kind: Kind, name: str, source: Any, options: Mapping[str, Any]) -> None:
+        super().__init__(kind, name, source)
+        markers = ("__struct_fields__", "__dataclass_fields__", "__total__", "model_fields")
+        if not isinstance(source, type) or not any(hasattr(source, mark) for mark in markers):
+            raise DefinitionError(
+                f"schema= takes a struct, dataclass, TypedDict or Pydantic model class, "
+                f"not {checks.shown(source)}."
+            )
+
+
+Registered = TypeVar("Registered", bound=Code)
+
+
+class Registry:
+    def __init__(self) -> None:
+        self.by_label: dict[str, Code] = {}
+        self._by_source: dict[tuple[Kind, Any], Code] = {}
+        self.can_judge = False
+        self.stateless_actions: dict[str, bool] = {}
+
+    def add(self, code: Registered) -> Registered:
+        other = self.by_label.get(code.label)
+        if other is not None and other.source != code.source:
+            raise DefinitionError(
+                f"two different things are named {code.title}: {_origin(other.source)} and "
+                f"{_origin(code.source)}. Stored work finds its code by name, so define each "
+                f"once, at the top of a module, and rename one{_renaming(code.kind)}."
+            )
+        self.by_label[code.label] = self._by_source[code.kind, _identity(code.source)] = code
+        self.can_judge |= code.kind in ("guard", "schema")
+        if isinstance(code, Handler) and code.kind == "action" and not code.reads_state:
+            self.stateless_actions[code.name] = True
+        return code
+
+    def declare(
+        self, kind: Kind, source: Any, name: str | None, options: Mapping[str, Any]
+    ) -> Code:
+        make = Schema if kind == "schema" else Handler
+        return self.add(make(kind, name_for(kind, source, name), source, options))
+
+    def use(self, kind: Kind, source: Any) -> Code:
+        """What a builder was given, registered under its own name unless it already has one."""
+        known = self._by_source.get((kind, _identity(source)))
+        return known or self.declare(kind, source, None, {})
+
+    def handler(self, kind: Kind, source: Any) -> Handler:
+        found = self.use(kind, source)
+        assert isinstance(found, Handler)
+        return found
+
+    def find(self, kind: Kind, name: str, wanted: type[Registered]) -> Registered | None:
+        found = self.by_label.get(f"{kind}:{name}")
+        return found if isinstance(found, wanted) else None
+
+    def lacks(self, labels: Iterable[str]) -> list[str]:
+        return [each for each in labels if each not in self.by_label]
+
+
+def _identity(source: Any) -> Any:
+    """A bound method is a new object each time that it is looked up, but an equal one."""
+    return source if inspect.ismethod(source) else id(source)
+
+
+def _renaming(kind: Kind) -> str:
+    return "" if kind == "schema" else f" with @app.{kind}(name=...)"
+
+
+def _origin(source: Any) -> str:
+    return f"{source.__module__}.{getattr(source, '__qualname__', type(source).__name__)}"
+
+
+def name_for(kind: Kind, source: Any, name: str | None) -> str:
+    if isinstance(source, str):
+        raise DefinitionError(f"give the {kind} itself, not the name {checks.shown(source)}.")
+    if inspect.iscoroutine(source):
+        source.close()
+        raise DefinitionError(f"give the {kind} {source.__name__} itself, without calling it.")
+    if name is None:
+        name = getattr(source, "__name__", "<lambda>")
+        if name == "<lambda>":
+            raise DefinitionError(
+                f"this {kind} ({checks.shown(source)}) has no name to be stored under. Give a "
+                f"class or a function made with `def`, or name it{_renaming(kind)}."
+            )
+    return checks.name(name, f"the name of a {kind}", DefinitionError)
+
+
+def code_for_transitions(transitions: Iterable[Transition]) -> list[str]:
+    labels: set[str] = set()
+    for each in transitions:
+        if each.guard:
+            labels.add(label("guard", each.guard))
+        if each.schema:
+            labels.add(label("schema", each.schema))
+    return sorted(labels)
+
+
+def code_for_definition(definition: Definition) -> list[str]:
+    labels: set[str] = set()
+    for state in definition.states:
+        labels.update(code_for_transitions(state.transitions))
+        labels.update(label("job", timer.job.handler) for timer in state.timers if timer.job)
+        if state.action:
+            labels.add(label("action", state.action.handler))
+    return sorted(labels)

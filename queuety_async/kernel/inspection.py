@@ -1,0 +1,154 @@
+"""A run's timeline in pages, live, and as one trace bundle."""
+
+from collections.abc import AsyncGenerator, Collection, Iterable
+from contextlib import aclosing
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from queuety_async.kernel import statuses
+from queuety_async.kernel.history import History
+from queuety_async.kernel.runtime import Runtime
+from queuety_async.model import checks, codec, limits
+from queuety_async.model.errors import InvalidValue
+from queuety_async.model.records import (
+    Chunk,
+    MachineTrace,
+    TimelineEvent,
+    TracedJob,
+    TracedMachine,
+    TracedState,
+)
+from queuety_async.model.table import Definition
+from queuety_async.model.timeline import ATTEMPT_ENDINGS
+
+_NEVER_LATEST = ("event_received", "action_enqueued")
+_JOB_STATUS = {
+    "action_enqueued": "pending",
+    "action_started": "processing",
+    "action_completed": "completed",
+    "action_failed": "failed",
+    "action_interrupted": "interrupted",
+}
+
+
+async def _events_with_chunks(
+    history: History, limit: int | None, with_state: bool
+) -> tuple[list[TimelineEvent], list[Chunk]]:
+    """Each attempt's chunks go on the event that ends it. Also returns those of one still going."""
+    events: list[TimelineEvent] = []
+    streamed = await history.earlier_chunks()
+    async for item in history.items(limit=limit, with_state=with_state):
+        if isinstance(item, Chunk):
+            streamed.append(item)
+            continue
+        if streamed and item.event in ATTEMPT_ENDINGS:
+            partial = item.event != "action_completed"
+            own = [c for c in streamed if (c.visit, c.attempt) == (item.visit, item.attempt)]
+            item = replace(item, chunks=[replace(c, partial=partial) for c in own] + item.chunks)
+            streamed = []
+        events.append(item)
+    return events, streamed
+
+
+async def timeline(
+    runtime: Runtime, run_id: str, limit: int, offset: int, with_state: bool
+) -> list[TimelineEvent]:
+    checks.count(limit, "limit", most=limits.PAGE * 100)
+    history = await History.open(runtime, run_id, checks.count(offset, "offset", least=0))
+    return (await _events_with_chunks(history, limit, with_state))[0]
+
+
+async def state_at(runtime: Runtime, run_id: str, event_id: int) -> dict[str, Any] | None:
+    history = await History.open(runtime, run_id, checks.count(event_id, "event_id", least=0))
+    return (await history.replayed()).public_state() if event_id else None
+
+
+def check_kinds(kinds: Iterable[str] | None, known: Collection[str]) -> frozenset[str] | None:
+    if kinds is None:
+        return None
+    wanted = frozenset([kinds] if isinstance(kinds, str) else kinds)
+    for kind in wanted.difference(known, ["chunk"]):
+        raise InvalidValue(
+            f"{checks.shown(kind)} is not 'chunk' or a type of timeline event."
+            f"{checks.near_match(str(kind), [*known, 'chunk'])}"
+        )
+    return wanted
+
+
+async def watch(
+    runtime: Runtime, run_id: str, after: str | None, kinds: frozenset[str] | None, with_state: bool
+) -> AsyncGenerator[TimelineEvent | Chunk]:
+    history = await History.at_cursor(runtime, run_id, after)
+    with_state = with_state and kinds != frozenset(["chunk"])
+    async with aclosing(history.items(live=True, with_state=with_state)) as items:
+        async for item in items:
+            if kinds is None or ("chunk" if isinstance(item, Chunk) else item.event) in kinds:
+                yield item
+
+
+async def trace(runtime: Runtime, run_id: str, with_state: bool) -> MachineTrace:
+    history = await History.open(runtime, run_id, 0)
+    view = await statuses.read_view(history.shard, run_id)
+    events, streaming = await _events_with_chunks(history, None, with_state)
+    definition = await runtime.definition(history.shard, view.definition)
+    machine = TracedMachine(
+        **msgspec.structs.asdict(statuses.to_row(view, definition)),
+        state=codec.public(codec.decode(view.data)),
+        definition=codec.decode(definition.document),
+        error_message=statuses.error_message(view),
+    )
+    return MachineTrace(
+        machine=machine,
+        states=_states(events),
+        events=events,
+        jobs=_jobs(events, definition),
+        logs=[
+            line | {"job_id": event.job_id, "handler": event.handler, "attempt": event.attempt}
+            for event in events
+            for line in event.logs
+        ],
+        artifacts=[artifact for event in events for artifact in event.artifacts],
+        chunks=[chunk for event in events for chunk in event.chunks] + streaming,
+    )
+
+
+def _states(events: list[TimelineEvent]) -> list[TracedState]:
+    by_name: dict[str, list[TimelineEvent]] = {}
+    for event in events:
+        by_name.setdefault(event.state_name, []).append(event)
+    return [
+        TracedState(name, own, next((e for e in reversed(own) if _can_be_latest(e.event)), None))
+        for name, own in by_name.items()
+    ]
+
+
+def _can_be_latest(kind: str) -> bool:
+    return not kind.endswith("_started") and kind not in _NEVER_LATEST
+
+
+def _jobs(events: list[TimelineEvent], definition: Definition) -> list[TracedJob]:
+    by_id: dict[str, list[TimelineEvent]] = {}
+    for event in events:
+        if event.job_id and event.event in _JOB_STATUS:
+            by_id.setdefault(event.job_id, []).append(event)
+    jobs = []
+    for job_id, own in by_id.items():
+        first, last = own[0], own[-1]
+        state = definition.by_name.get(first.state_name)
+        config = state.action.config if state and state.action else None
+        jobs.append(
+            TracedJob(
+                id=job_id,
+                handler=first.handler or "",
+                queue=first.queue or "",
+                state_name=first.state_name,
+                status=_JOB_STATUS[last.event],
+                attempts=max(event.attempt or 0 for event in own),
+                config=config.as_options() if config else {},
+                created_at=first.created_at,
+                error_message=last.error_message,
+            )
+        )
+    return jobs

@@ -1,0 +1,143 @@
+"""List and count runs from the index, and find undelivered events."""
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Collection
+from typing import NamedTuple, TypeAlias
+
+from queuety_async.kernel import statuses
+from queuety_async.kernel.handlers import code_for_definition
+from queuety_async.kernel.runtime import Runtime
+from queuety_async.model import checks, codec, limits, refusals
+from queuety_async.model.enums import StateMachineStatus
+from queuety_async.model.records import (
+    MachineCount,
+    MissingHandlers,
+    Page,
+    UndeliveredEvent,
+    moment,
+)
+from queuety_async.model.table import Definition
+from queuety_async.store import index, runs
+from queuety_async.store.index import RunBucket
+from queuety_async.store.shard import Shard
+from queuety_async.store.views import RunView
+
+# Takes a definition, the name of a state and a status.
+Filter: TypeAlias = Callable[[Definition, str, StateMachineStatus], bool]
+Listed: TypeAlias = tuple[RunView, Definition]
+
+
+class Group(NamedTuple):
+    shard: Shard
+    bucket: RunBucket
+    definition: Definition
+    status: StateMachineStatus
+
+
+def matching(
+    kind: str,
+    statuses_wanted: Collection[StateMachineStatus] | None = None,
+    name: str | None = None,
+    state: str | None = None,
+    version: str | None = None,
+) -> Filter:
+    return lambda definition, state_name, status: (
+        definition.kind == kind
+        and (statuses_wanted is None or status in statuses_wanted)
+        and name in (None, definition.name)
+        and state in (None, state_name)
+        and version in (None, definition.version)
+    )
+
+
+async def groups(runtime: Runtime, wanted: Filter) -> list[Group]:
+    """The index has a bucket for each definition, state and status that some run is in."""
+    shards = runtime.store.shards
+    found = []
+    for shard, counted in zip(
+        shards, await asyncio.gather(*map(index.counts, shards)), strict=True
+    ):
+        for bucket in index.run_buckets(counted):
+            definition = await runtime.definition(shard, bucket.definition)
+            status = statuses.SHOWN_STATUS[bucket.status]
+            if wanted(definition, bucket.state, status):
+                found.append(Group(shard, bucket, definition, status))
+    return found
+
+
+async def page(runtime: Runtime, wanted: Filter, limit: int, cursor: str | None) -> Page[Listed]:
+    """Newest first."""
+    checks.count(limit, "limit", most=limits.PAGE)
+    buckets: dict[Shard, list[str]] = {}
+    for group in await groups(runtime, wanted):
+        buckets.setdefault(group.shard, []).append(group.bucket.bucket)
+    items, following = await index.newest(buckets, cursor, limit)
+    views = await asyncio.gather(*(runs.read(item.shard, item.id, False) for item in items))
+    listed = Page[Listed](cursor=following)
+    for item, found in zip(items, views, strict=True):
+        # A run may have moved on, or gone, since the index was read.
+        if found:
+            view = found[0]
+            definition = await runtime.definition(item.shard, view.definition)
+            if wanted(definition, view.state, statuses.SHOWN_STATUS[view.status]):
+                listed.append((view, definition))
+    return listed
+
+
+async def pages(runtime: Runtime, wanted: Filter) -> AsyncIterator[Page[Listed]]:
+    found = await page(runtime, wanted, 200, None)
+    yield found
+    while found.cursor:
+        found = await page(runtime, wanted, 200, found.cursor)
+        yield found
+
+
+async def counts(runtime: Runtime, kind: str) -> list[MachineCount]:
+    sizes = Counter[tuple[str, str, str, str, StateMachineStatus]]()
+    for _, bucket, definition, status in await groups(runtime, matching(kind)):
+        version = definition.version or ""
+        sizes[definition.name, version, definition.hash, bucket.state, status] += bucket.size
+    return [
+        MachineCount(name, version or None, digest, state, status, size)
+        for (name, version, digest, state, status), size in sorted(sizes.items())
+    ]
+
+
+def can_go_on(definition: Definition, state: str, status: StateMachineStatus) -> bool:
+    """Whether a run is live, or failed in a way that can be retried."""
+    return not definition.by_name[state].terminal and status != StateMachineStatus.CANCELLED
+
+
+async def missing_handlers(runtime: Runtime) -> list[MissingHandlers]:
+    live = Counter[str]()
+    for group in await groups(runtime, can_go_on):
+        live[group.definition.id] += group.bucket.size
+    found = []
+    for definition_id, size in live.items():
+        each = runtime.definitions[definition_id]
+        if lacking := runtime.registry.lacks(code_for_definition(each)):
+            found.append(MissingHandlers(each.name, each.version, each.hash, size, lacking))
+    return sorted(found, key=lambda missing: (missing.name, missing.definition_hash))
+
+
+def to_undelivered(stored: index.Undelivered) -> UndeliveredEvent:
+    return UndeliveredEvent(
+        id=stored.id,
+        machine_id=stored.run_id,
+        event=stored.event,
+        payload=codec.from_fields(stored.payload),
+        reason=stored.reason,
+        message=refusals.explain(stored.reason, stored.detail, stored.event, ()),
+        created_at=moment(index.stamp_ms(stored.stamp)),
+        cursor=stored.stamp + stored.id,
+    )
+
+
+async def undelivered(runtime: Runtime, limit: int, cursor: str | None) -> Page[UndeliveredEvent]:
+    buckets = {shard: [index.UNDELIVERED] for shard in runtime.store.shards}
+    items, following = await index.newest(
+        buckets, cursor, checks.count(limit, "limit", most=limits.PAGE)
+    )
+    found = await asyncio.gather(*(index.undelivered(item.shard, item.id) for item in items))
+    return Page((to_undelivered(stored) for stored in found if stored), following)

@@ -1,0 +1,94 @@
+"""What one app holds: its code, its hooks and, while it is entered, its store."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Hashable
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from weakref import WeakValueDictionary
+
+from queuety_async.kernel.handlers import Registry
+from queuety_async.model.errors import ConfigurationError, MachineNotFound, StoreError
+from queuety_async.model.table import Definition
+from queuety_async.store import definitions
+from queuety_async.store.messages import Start
+from queuety_async.store.shard import Shard
+from queuety_async.store.store import Store
+
+if TYPE_CHECKING:
+    from queuety_async.kernel.context import Context
+
+Middleware: TypeAlias = Callable[["Context", Callable[[], Awaitable[Any]]], Awaitable[Any]]
+
+
+class Startable(Protocol):
+    """A machine's or workflow's builder."""
+
+    def build(self) -> Definition: ...
+
+    def _plan(self, state: Any, idempotency_key: str | None = None) -> Start: ...
+
+    async def dispatch(self, state: Any = None, *, idempotency_key: str | None = None) -> str: ...
+
+
+class Runtime:
+    def __init__(self) -> None:
+        self.registry = Registry()
+        self.middleware: list[Middleware] = []
+        # Gives the trace context that events, runs and jobs carry to their handlers.
+        self.carrier: Callable[[], str | None] = lambda: None
+        self.deps: Any = None
+        self.builders: dict[str, Startable] = {}
+        self.compiled: dict[Hashable, Definition] = {}
+        self.definitions: dict[str, Definition] = {}
+        self.verdict_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        # This process's workers write their statistics through these before any are read.
+        self.statistics_writers: list[Callable[[], Awaitable[None]]] = []
+        self.open_store: Store | None = None
+
+    @property
+    def store(self) -> Store:
+        store = self.open_store
+        if store is None:
+            raise ConfigurationError(
+                "the app is not entered. Make calls inside `async with app:`; in a web server, "
+                "enter it in the lifespan."
+            )
+        if store.loop is not asyncio.get_running_loop():
+            raise ConfigurationError(
+                "the app was entered on another event loop. From a thread, hand the call to that "
+                "loop with asyncio.run_coroutine_threadsafe or anyio.from_thread.run."
+            )
+        return store
+
+    def shard_of_run(self, run_id: str) -> Shard:
+        shard = self.store.shard_of(run_id)
+        if shard is None:
+            raise MachineNotFound(run_id[:100])
+        return shard
+
+    async def definition(self, shard: Shard, definition_id: str) -> Definition:
+        """Definitions never change, so each is read once."""
+        found = self.definitions.get(definition_id)
+        if found is None:
+            found = await definitions.read(shard, definition_id)
+            if found is None:
+                raise StoreError(f"the definition {definition_id} is missing from Redis.")
+            self.definitions[definition_id] = found
+        return found
+
+    async def ensure_definition(self, shard: Shard, definition: Definition) -> None:
+        """Callers that come while it is being stored go on: their calls follow it in order."""
+        known = shard.channel.stored_definitions
+        if definition.id not in known:
+            self.definitions[definition.id] = definition
+            known.add(definition.id)
+            try:
+                await definitions.store(shard, definition)
+            except BaseException:
+                known.discard(definition.id)
+                raise
+
+
+class Calls:
+    """The base of each group of calls that `Queuety` is made of."""
+
+    _runtime: Runtime

@@ -1,0 +1,65 @@
+"""Read what a handler's signature asks for."""
+
+import inspect
+import sys
+import typing
+from collections.abc import Callable, Mapping
+from types import SimpleNamespace
+from typing import Any
+
+from queuety_async.model import codec
+from queuety_async.model.errors import DefinitionError
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    call = getattr(function, "__call__", None)  # noqa: B004
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(call)
+
+
+def resolve(function: Callable[..., Any], annotation: Any, what: str) -> Any:
+    """Evaluate one annotation, so that a name missing from another does no harm."""
+    if annotation is inspect.Parameter.empty:
+        return Any
+    plain = inspect.unwrap(getattr(function, "func", function))
+    module = sys.modules.get(plain.__module__)
+    scope = getattr(plain, "__globals__", None) or vars(module or SimpleNamespace())
+    holder = SimpleNamespace(__annotations__={"value": annotation})
+    try:
+        return typing.get_type_hints(holder, scope, include_extras=True)["value"]
+    except NameError as error:
+        raise DefinitionError(
+            f"the annotation of {what} cannot be read: {error}. It is used at run time, so "
+            "define or import that type at the top of the module."
+        ) from None
+
+
+def is_plain(annotation: Any) -> bool:
+    """Whether decoded JSON already is what the annotation says."""
+    container = typing.get_origin(annotation) or annotation
+    values = typing.get_args(annotation)[1:] or (Any,)
+    return annotation in (Any, object) or (container in (dict, Mapping) and values[0] is Any)
+
+
+def by_name(function: Callable[..., Any]) -> Callable[[Mapping[str, Any], Any], Any]:
+    """Call a cost function with those of the offered values that it names.
+
+    One whose only parameter names none of them gets `whole`: the state, or all the arguments.
+    """
+    parameters = inspect.signature(function).parameters
+    takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+
+    def call(offered: Mapping[str, Any], whole: Any) -> Any:
+        chosen = {name: offered[name] for name in offered if takes_all or name in parameters}
+        return function(whole) if len(parameters) == 1 and not chosen else function(**chosen)
+
+    return call
+
+
+def result_reader(function: Callable[..., Any], what: str) -> Callable[[Any], Any]:
+    """Reads JSON as the function's return annotation, if it has a usable one."""
+    try:
+        annotation = resolve(function, inspect.signature(function).return_annotation, what)
+        return codec.decoder(annotation)
+    except (ValueError, TypeError):
+        # Built-ins have no signature, and other libraries' annotations need not resolve.
+        return codec.decode

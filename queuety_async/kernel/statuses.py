@@ -1,0 +1,91 @@
+"""Present the kernel's view of a run as the public records and errors."""
+
+from queuety_async.kernel.runtime import Runtime
+from queuety_async.model import codec, refusals
+from queuety_async.model.enums import RejectReason, StateMachineStatus
+from queuety_async.model.errors import EventRejected, MachineNotFound
+from queuety_async.model.records import MachineRow, MachineStatus, moment
+from queuety_async.model.table import Definition
+from queuety_async.store import index, runs
+from queuety_async.store.shard import Shard
+from queuety_async.store.views import RunView
+
+SHOWN_STATUS = {status.value: status for status in StateMachineStatus} | {
+    "waiting": StateMachineStatus.WAITING_EVENT
+}
+
+
+async def read_view(shard: Shard, run_id: str, with_state: bool = True) -> RunView:
+    found = await runs.read(shard, run_id, with_state)
+    if found is None:
+        raise MachineNotFound(run_id)
+    return found[0]
+
+
+async def status_of(runtime: Runtime, shard: Shard, view: RunView) -> MachineStatus:
+    return to_status(view, await runtime.definition(shard, view.definition))
+
+
+def error_message(view: RunView) -> str | None:
+    return codec.decode(view.error)["message"] if view.error else None
+
+
+def _idempotency_key(view: RunView) -> str | None:
+    return view.key.partition("\n")[2] or None
+
+
+def to_status(view: RunView, definition: Definition) -> MachineStatus:
+    state, data = definition.by_name[view.state], codec.decode(view.data)
+    acting = state.action if view.action_pending or view.status == "failed" else None
+    return MachineStatus(
+        view.id,
+        definition.name,
+        SHOWN_STATUS[view.status],
+        view.state,
+        codec.public(data) if '"_' in view.data else data,
+        [] if view.has_ended else list(definition.events_by_state[view.state]),
+        definition.version,
+        definition.hash,
+        _idempotency_key(view),
+        error_message(view),
+        acting.handler if acting else None,
+        state.terminal,
+        view.visit,
+        str(view.events),
+        view.parent or None,
+    )
+
+
+def to_row(view: RunView, definition: Definition) -> MachineRow:
+    updated = moment(view.updated_ms)
+    started = moment(int(index.stamp_ms(view.stamp)))
+    return MachineRow(
+        id=view.id,
+        name=definition.name,
+        status=SHOWN_STATUS[view.status],
+        current_state=view.state,
+        definition_version=definition.version,
+        definition_hash=definition.hash,
+        idempotency_key=_idempotency_key(view),
+        started_at=min(started, updated),
+        updated_at=updated,
+        completed_at=updated if view.status in ("completed", "cancelled") else None,
+        failed_at=updated if view.status == "failed" else None,
+        visit=view.visit,
+        cursor=view.stamp + view.id,
+    )
+
+
+def rejection(
+    view: RunView, definition: Definition, event: str, reason: RejectReason, detail: str
+) -> EventRejected:
+    available = () if view.has_ended else definition.events_by_state[view.state]
+    return EventRejected(
+        f"{definition.name} {view.id!r} cannot take {event!r} in state {view.state!r}. "
+        + refusals.explain(reason, detail, event, available),
+        reason=reason,
+        machine_id=view.id,
+        event=event,
+        current_state=view.state,
+        available_events=available,
+    )

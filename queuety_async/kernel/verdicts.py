@@ -1,0 +1,106 @@
+"""Answer the kernel's questions: run the Python guards and schemas of candidate transitions."""
+
+import inspect
+from typing import Any
+
+import msgspec
+
+from queuety_async.kernel import failures
+from queuety_async.kernel.context import Context
+from queuety_async.kernel.handlers import Handler, Mismatch, Schema, code_for_transitions
+from queuety_async.kernel.invoking import through_middleware
+from queuety_async.kernel.runtime import Runtime
+from queuety_async.model import codec
+from queuety_async.model.codec import Fields
+from queuety_async.model.enums import RejectReason
+from queuety_async.model.errors import InvalidValue
+from queuety_async.model.table import Transition
+from queuety_async.store.messages import Verdict
+from queuety_async.store.shard import Shard
+from queuety_async.store.views import Question
+
+
+class LacksCode(Exception):
+    """This process cannot give the verdict. `labels` is all the code that it takes."""
+
+    def __init__(self, labels: list[str]) -> None:
+        self.labels = labels
+
+
+def refusal(question: Question, reason: RejectReason, detail: str) -> Verdict:
+    detail = codec.printable(detail, 4_000)
+    return Verdict(question.view.rev, question.cause, [], reason=reason, detail=detail)
+
+
+async def judge(runtime: Runtime, shard: Shard, question: Question) -> Verdict:
+    view = question.view
+    state = (await runtime.definition(shard, view.definition)).by_name[view.state]
+    candidates = [state.transitions[number] for number in question.numbers]
+    guards: list[tuple[Any, ...]] = []
+    verdict = None
+    for number, transition in zip(question.numbers, candidates, strict=True):
+        guard = runtime.registry.find("guard", transition.guard or "", Handler)
+        schema = runtime.registry.find("schema", transition.schema or "", Schema)
+        if (transition.guard and not guard) or (transition.schema and not schema):
+            raise LacksCode(code_for_transitions(candidates))
+        try:
+            validated = _validate(schema, question.payload) if schema else None
+            payload = question.payload if validated is None else validated
+            allowed = not guard or await _allows(runtime, guard, transition, question, payload)
+        except Exception as error:
+            verdict = _refuse_for(error, transition, question, guards)
+            break
+        if guard or transition.label:
+            guards.append((transition.guard or transition.label, allowed))
+        if allowed:
+            verdict = Verdict(view.rev, question.cause, guards, number, validated)
+            break
+    refused = ", ".join(each[0] for each in guards)
+    verdict = verdict or refusal(question, RejectReason.GUARD_REFUSED, refused)
+    verdict.guards = guards
+    return verdict
+
+
+def _refuse_for(
+    error: Exception, transition: Transition, question: Question, guards: list[tuple[Any, ...]]
+) -> Verdict:
+    if isinstance(error, Mismatch) and error.parameter == "event_payload":
+        return refusal(question, RejectReason.INVALID_PAYLOAD, str(error))
+    described = failures.describe(error)
+    guards.append((transition.guard or transition.schema, False, codec.text(described)))
+    detail = f"{described['class']}: {described['message']}"
+    return refusal(question, RejectReason.GUARD_FAILED, detail)
+
+
+def _validate(schema: Schema, payload: Fields) -> Fields:
+    what = f"the payload as {schema.name}"
+    try:
+        validated = codec.convert(codec.from_fields(payload), schema.source)
+        return codec.to_fields(codec.decode(codec.text(validated, what)), what)
+    except (msgspec.ValidationError, InvalidValue) as error:
+        raise Mismatch(f"{error} (schema {schema.name})", "event_payload") from None
+
+
+async def _allows(
+    runtime: Runtime, guard: Handler, transition: Transition, question: Question, payload: Fields
+) -> bool:
+    view = question.view
+    arguments = guard.arguments(
+        {
+            "state": codec.public(codec.decode(view.data)) if guard.reads_state else None,
+            "event": question.event,
+            "event_payload": codec.from_fields(payload),
+            "payload": codec.decode(transition.guard_payload),
+        }
+    )
+
+    async def call() -> Any:
+        answer = guard.function()(**arguments)
+        return await answer if inspect.isawaitable(answer) else answer
+
+    if not (guard.takes_ctx or runtime.middleware):
+        return bool(await call())
+    ctx = Context(runtime, None, kind="guard", handler=guard.name, run_id=view.id, visit=view.visit)
+    if guard.takes_ctx:
+        arguments["ctx"] = ctx
+    return bool(await through_middleware(runtime, ctx, call))

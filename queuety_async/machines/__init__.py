@@ -1,0 +1,1 @@
+"""State machines: the builder, its compiler, and the calls that drive and inspect them."""

@@ -1,0 +1,97 @@
+"""What the builders of machines and workflows share: settings, compiling once, and starting."""
+
+from abc import ABC, abstractmethod
+from typing import Any, Self
+
+from queuety_async.kernel import sending
+from queuety_async.kernel.letters import make_start
+from queuety_async.kernel.runtime import Runtime
+from queuety_async.machines.compiler import Step
+from queuety_async.model import checks
+from queuety_async.model.checks import Duration
+from queuety_async.model.enums import Priority
+from queuety_async.model.errors import DefinitionError
+from queuety_async.model.table import Definition
+from queuety_async.store import runs
+from queuety_async.store.messages import Start
+
+_MOST_COMPILED = 256
+
+
+class Builder(ABC):
+    """Immutable: each call returns a new builder, linked to the one that it came from."""
+
+    __slots__ = ("_definition", "_key", "_runtime", "_steps", "name")
+
+    def __init__(
+        self, runtime: Runtime, name: str, steps: tuple[Any, ...] = (), key: str | None = None
+    ) -> None:
+        self.name = name
+        self._runtime = runtime
+        self._steps = steps
+        self._key = key
+        self._definition: Definition | None = None
+
+    def _with(self, *step: Any) -> Self:
+        """A step must be hashable, so that a builder made anew finds its compiled twin."""
+        return type(self)(self._runtime, self.name, (self._steps, step), self._key)
+
+    @abstractmethod
+    def _compile(self, steps: tuple[Step, ...]) -> Definition: ...
+
+    def on_queue(self, queue: str) -> Self:
+        return self._with("queue", checks.name(queue, "the queue", DefinitionError))
+
+    def with_priority(self, priority: Priority | str) -> Self:
+        return self._with(
+            "priority", checks.choice(priority, Priority, "priority", DefinitionError)
+        )
+
+    def max_attempts(self, attempts: int) -> Self:
+        return self._with("max_attempts", checks.count(attempts, "max_attempts", DefinitionError))
+
+    def version(self, version: str) -> Self:
+        return self._with("version", checks.name(version, "the version", DefinitionError))
+
+    def keep_for(self, duration: Duration) -> Self:
+        """Delete each run this long after it has ended for good."""
+        return self._with("keep_ms", checks.milliseconds(duration, "keep_for", DefinitionError))
+
+    def idempotency_key(self, key: str) -> Self:
+        """Dispatching a key that a run of this name has returns that run."""
+        keyed = type(self)(
+            self._runtime, self.name, self._steps, checks.key(key, "idempotency_key")
+        )
+        keyed._definition = self._definition
+        return keyed
+
+    def build(self) -> Definition:
+        """Check the graph and compile it. Raises `DefinitionError`."""
+        if self._definition is None:
+            steps, link = [], self._steps
+            while link:
+                link, step = link
+                steps.append(step)
+            recipe = (type(self), self.name, tuple(reversed(steps)))
+            compiled = self._runtime.compiled
+            self._definition = compiled.get(recipe)
+            if self._definition is None:
+                if len(compiled) >= _MOST_COMPILED:
+                    compiled.clear()
+                self._definition = compiled[recipe] = self._compile(recipe[2])
+        return self._definition
+
+    def _plan(self, state: Any, idempotency_key: str | None = None) -> Start:
+        key = self._key if idempotency_key is None else idempotency_key
+        return make_start(self._runtime, self.build(), state, key)
+
+    async def dispatch(self, state: Any = None, *, idempotency_key: str | None = None) -> str:
+        """Start a run, and return its id."""
+        plan = self._plan(state, idempotency_key)
+        return (await sending.start(self._runtime, self.build(), plan))[0]
+
+    async def find(self, key: str) -> str | None:
+        """The id of the run of this name that has this idempotency key."""
+        return await sending.find(
+            self._runtime, runs.run_key(self.name, checks.key(key, "the key"))
+        )

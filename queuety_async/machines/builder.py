@@ -1,0 +1,200 @@
+"""The builder of state machines."""
+
+from collections.abc import Iterable
+from typing import Any, Self
+
+from queuety_async.jobs.job import Job
+from queuety_async.kernel import sending
+from queuety_async.kernel.handlers import MACHINE_PARAMETERS, Handler, Kind
+from queuety_async.kernel.letters import make_letter
+from queuety_async.machines.base_builder import Builder
+from queuety_async.machines.compiler import Step, compile_machine
+from queuety_async.machines.diagram import to_mermaid
+from queuety_async.model import checks, codec
+from queuety_async.model.checks import Duration
+from queuety_async.model.conditions import Condition, Operand
+from queuety_async.model.enums import ENDED, StateMachineStatus
+from queuety_async.model.errors import DefinitionError, InvalidValue, MachineNotFound
+from queuety_async.model.records import Receipt
+from queuety_async.model.table import Definition, Timer, Transition
+
+
+def _name(value: object, what: str) -> str:
+    return checks.name(value, what, DefinitionError)
+
+
+def _target(value: object) -> str | None:
+    return None if value is None else _name(value, "the target state")
+
+
+def _state_key(value: object, what: str) -> str:
+    key = checks.key(value, what, DefinitionError)
+    if key.startswith("_"):
+        raise DefinitionError(f"{what} is {key!r}, but keys that start with _ are not state.")
+    return key
+
+
+def static_payload(payload: Any, what: str) -> str:
+    try:
+        return "{}" if payload is None else codec.encode(payload, what)
+    except InvalidValue as error:
+        raise DefinitionError(str(error)) from None
+
+
+class MachineBuilder(Builder):
+    __slots__ = ()
+
+    def _compile(self, steps: tuple[Step, ...]) -> Definition:
+        return compile_machine(self.name, steps)
+
+    def _handler(self, kind: Kind, source: Any) -> Handler:
+        handler = self._runtime.registry.handler(kind, source)
+        handler.allow_only(MACHINE_PARAMETERS, "a machine")
+        return handler
+
+    def initial(self, state: str) -> Self:
+        """Start here instead of in the first state."""
+        return self._with("initial", _name(state, "the initial state"))
+
+    def state(self, name: str, terminal_status: StateMachineStatus | str | None = None) -> Self:
+        """Declare a state. The calls that follow describe it."""
+        terminal = None
+        if terminal_status is not None:
+            what = f"the terminal status of {name!r}"
+            terminal = checks.choice(terminal_status, StateMachineStatus, what, DefinitionError)
+            if terminal not in ENDED:
+                raise DefinitionError(f"{what} must be completed, failed or cancelled.")
+        return self._with("state", _name(name, "a state's name"), terminal)
+
+    def action(self, handler: Any, payload: Any = None) -> Self:
+        """Run `handler` on a worker each time that the state is entered."""
+        if isinstance(handler, Job):
+            raise DefinitionError(f"{handler.name} is a job; an action can ctx.enqueue() it.")
+        fixed = static_payload(payload, "an action's payload")
+        return self._with("action", self._handler("action", handler), fixed)
+
+    def on(
+        self,
+        event: str,
+        target: str | None,
+        guard: Any = None,
+        *,
+        name: str | None = None,
+        guard_payload: Any = None,
+        schema: type | None = None,
+        overwrite: str | Iterable[str] = (),
+        append_to: str | None = None,
+        interrupt: bool = False,
+    ) -> Self:
+        """Take `event` to `target`; None stays in this visit. The first guard that passes wins."""
+        options = (name, guard_payload, schema, overwrite, append_to, interrupt)
+        return self._with("on", self._transition(False, event, target, guard, *options))
+
+    def on_any(
+        self,
+        event: str,
+        target: str | None,
+        guard: Any = None,
+        *,
+        name: str | None = None,
+        guard_payload: Any = None,
+        schema: type | None = None,
+        overwrite: str | Iterable[str] = (),
+        append_to: str | None = None,
+        interrupt: bool = False,
+    ) -> Self:
+        """Like `on`, from every state that is not terminal, after the state's own transitions."""
+        options = (name, guard_payload, schema, overwrite, append_to, interrupt)
+        return self._with("on_any", self._transition(True, event, target, guard, *options))
+
+    def _transition(
+        self,
+        anywhere: bool,
+        event: str,
+        target: str | None,
+        guard: Any,
+        name: str | None,
+        guard_payload: Any,
+        schema: type | None,
+        overwrite: str | Iterable[str],
+        append_to: str | None,
+        interrupt: bool,
+    ) -> Transition:
+        if isinstance(guard, Operand | bool):
+            raise DefinitionError(
+                f"the guard of {event!r} is not a comparison. Write one in full, as in "
+                "when.payload('approved') == True."
+            )
+        if not isinstance(overwrite, Iterable):
+            raise DefinitionError(f"overwrite= of {event!r} takes the names of keys.")
+        condition = guard if isinstance(guard, Condition) else None
+        python = guard is not None and condition is None
+        replaceable = [overwrite] if isinstance(overwrite, str) else overwrite
+        return Transition(
+            event=_name(event, "an event's name"),
+            target=_target(target),
+            name=None if name is None else _name(name, "a transition's name"),
+            guard=self._handler("guard", guard).name if python else None,
+            guard_payload=static_payload(guard_payload, "a guard's payload"),
+            when=None if condition is None else condition.tree,
+            label=None if condition is None else condition.label,
+            schema=None if schema is None else self._runtime.registry.use("schema", schema).name,
+            overwrite=tuple(sorted(_state_key(key, "a key to overwrite") for key in replaceable)),
+            append_to=None if append_to is None else _state_key(append_to, "append_to"),
+            interrupt=bool(interrupt),
+            anywhere=anywhere,
+        )
+
+    def after(
+        self, duration: Duration | str, target: str | None, *, enqueue: Job[Any, Any] | None = None
+    ) -> Self:
+        """Move on that long after the state was entered, interrupting its action.
+
+        A string names the state key that holds the duration. The job `enqueue` gets
+        `machine_id` and the state's keys, as far as it has parameters of those names.
+        """
+        if enqueue is not None and not isinstance(enqueue, Job):
+            raise DefinitionError(f"enqueue= takes a job, not {checks.shown(enqueue)}.")
+        if target is None and enqueue is None:
+            raise DefinitionError("after() with no target and no enqueue= would do nothing.")
+        if isinstance(duration, str):
+            timer = Timer(_target(target), key=_state_key(duration, "the key of a duration"))
+        else:
+            after_ms = checks.milliseconds(duration, "the duration of after()", DefinitionError)
+            timer = Timer(_target(target), max(1, after_ms))
+        return self._with("after", timer, enqueue)
+
+    def on_error(self, target: str) -> Self:
+        """Go here when the action has failed for good. Before the first state: for all of them."""
+        return self._with("on_error", _name(target, "the target of on_error"))
+
+    def defer(self, *events: str) -> Self:
+        """Keep these events until a state takes them. Before the first state: in all of them."""
+        return self._with("defer", tuple(_name(event, "a deferred event") for event in events))
+
+    def to_mermaid(self) -> str:
+        return to_mermaid(self.build())
+
+    async def send(
+        self,
+        key: str,
+        event: str,
+        payload: Any = None,
+        *,
+        start_with: Any = None,
+        event_id: str | None = None,
+        if_visit: int | None = None,
+    ) -> Receipt:
+        """Send an event to the machine that has this key.
+
+        With `start_with`, a missing machine is started with that state, in the same commit.
+        """
+        letter = make_letter(self._runtime, event, payload, event_id, if_visit)
+        if start_with is not None:
+            plan = self._plan(start_with, checks.key(key, "the key"))
+            return await sending.start_or_send(self._runtime, self.build(), plan, letter)
+        machine_id = await self.find(key)
+        if machine_id is None:
+            missing = f"no {self.name} has the key {key!r}. Pass start_with={{...}} to start one."
+            raise MachineNotFound(key, missing)
+        return await sending.send(self._runtime, machine_id, letter)

@@ -1,0 +1,158 @@
+"""Move machines to another definition, one at a time or many."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, TypeAlias
+
+from queuety_async.kernel import listing, statuses
+from queuety_async.kernel.runtime import Runtime
+from queuety_async.model import checks, codec
+from queuety_async.model.errors import InvalidValue, MachineNotFound, MigrationError
+from queuety_async.model.records import MigrationReport
+from queuety_async.model.table import Definition, State
+from queuety_async.model.updates import REMOVE, Changes, to_changes
+from queuety_async.store import runs
+from queuety_async.store.messages import Migration
+from queuety_async.store.views import RunView
+
+Transform: TypeAlias = Callable[[dict[str, Any]], Mapping[str, Any] | Awaitable[Mapping[str, Any]]]
+
+_MOST_TRIES = 10
+
+
+class Migrator:
+    def __init__(
+        self,
+        runtime: Runtime,
+        to: Definition,
+        states: Mapping[str, str] | None,
+        transform: Transform | None,
+    ) -> None:
+        self.runtime = runtime
+        self.to = to
+        self.states = dict(states or {})
+        self.transform = transform
+        for old, new in self.states.items():
+            if new not in to.by_name:
+                raise MigrationError(
+                    f"states= maps {old!r} to {new!r}, which the new definition lacks."
+                    f"{checks.near_match(str(new), to.by_name)}"
+                )
+
+    def _renamed(self, state: str | None) -> str | None:
+        return state and self.states.get(state, state)
+
+    async def move(self, machine_id: str, dry_run: bool = False) -> None:
+        shard = self.runtime.shard_of_run(machine_id)
+        for _ in range(_MOST_TRIES):
+            view = await statuses.read_view(shard, machine_id)
+            old = await self.runtime.definition(shard, view.definition)
+            plan = await self._plan(view, old)
+            if dry_run:
+                return
+            await self.runtime.ensure_definition(shard, self.to)
+            outcome, *why = await runs.migrate(shard, machine_id, plan)
+            if outcome == "migrated":
+                return
+            if outcome == "refused":
+                raise self._error(view, why[0])
+            if outcome == "undefined":
+                shard.channel.stored_definitions.discard(self.to.id)
+        raise self._error(view, "it keeps changing; pause it first")
+
+    def _error(self, view: RunView, why: str) -> MigrationError:
+        return MigrationError(f"machine {view.id!r} cannot be migrated: {why}.")
+
+    def _target(self, view: RunView, old: Definition) -> State:
+        name = self._renamed(view.state) or ""
+        state = self.to.by_name.get(name)
+        if (old.kind, old.name) != (self.to.kind, self.to.name):
+            raise self._error(view, f"it is a {old.name!r}, not a {self.to.name!r}")
+        if not listing.can_go_on(old, view.state, statuses.SHOWN_STATUS[view.status]):
+            raise self._error(view, f"it has ended as {view.status}")
+        if view.status == "running":
+            raise self._error(view, "its action is in flight; try again when the machine waits")
+        if state is None:
+            hint = checks.near_match(name, self.to.by_name)
+            raise self._error(view, f"the new definition has no state {name!r}.{hint} Use states=")
+        if state.terminal:
+            raise self._error(view, f"{name!r} is terminal in the new definition")
+        return state
+
+    async def _plan(self, view: RunView, old: Definition) -> Migration:
+        state = self._target(view, old)
+        numbers = {each.name: number for number, each in enumerate(self.to.states)}
+        return Migration(
+            rev=view.rev,
+            definition=self.to.id,
+            state=state.name,
+            changes=await self._changes(view),
+            timers=self._timers(old.by_name[view.state], state),
+            waited=[numbers.get(self._renamed(each.name) or "", -1) for each in old.states],
+        )
+
+    async def _changes(self, view: RunView) -> Changes:
+        if self.transform is None:
+            return Changes()
+        before = codec.public(codec.decode(view.data))
+        try:
+            after = self.transform(codec.public(codec.decode(view.data)))
+            after = await after if inspect.isawaitable(after) else after
+        except Exception as error:
+            raise self._error(view, f"the transform raised {error!r}") from error
+        if not isinstance(after, Mapping):
+            raise self._error(view, "the transform must return the whole new state, as a dict")
+        try:
+            codec.check(after, "the transformed state")
+            changed = {
+                key: value
+                for key, value in codec.public(after).items()
+                if key not in before or codec.text(value) != codec.unlimited_text(before[key])
+            }
+            removed = dict.fromkeys(before.keys() - after.keys(), REMOVE)
+            return to_changes(changed | removed, "the transformed state")
+        except InvalidValue as error:
+            raise self._error(view, str(error).rstrip(".")) from None
+
+    def _timers(self, old: State, new: State) -> list[int]:
+        """A timer keeps the deadline of the old one with its target, or else in its place."""
+        unmatched = {n: self._renamed(timer.target) for n, timer in enumerate(old.timers, 1)}
+        kept = []
+        for timer in new.timers:
+            twin = next((n for n, target in unmatched.items() if target == timer.target), 0)
+            unmatched.pop(twin, None)
+            kept.append(twin)
+        return [
+            twin or (place if place in unmatched and _alike(old, new, place) else 0)
+            for place, twin in enumerate(kept, 1)
+        ]
+
+    async def move_many(
+        self, version: str | None, limit: int, cursor: str | None, dry_run: bool
+    ) -> MigrationReport:
+        named = listing.matching("machine", name=self.to.name, version=version)
+        page = await listing.page(
+            self.runtime,
+            lambda *at: at[0].id != self.to.id and named(*at) and listing.can_go_on(*at),
+            limit,
+            cursor,
+        )
+
+        async def attempt(machine_id: str) -> str | None:
+            try:
+                await self.move(machine_id, dry_run)
+            except (MigrationError, MachineNotFound) as error:
+                return str(error)
+            return None
+
+        ids = [view.id for view, _ in page]
+        results = dict(zip(ids, await asyncio.gather(*map(attempt, ids)), strict=True))
+        moved = [machine_id for machine_id, why in results.items() if why is None]
+        skipped = {machine_id: why for machine_id, why in results.items() if why}
+        return MigrationReport(moved, skipped, page.cursor, dry_run)
+
+
+def _alike(old: State, new: State, place: int) -> bool:
+    """A reminder must not inherit the deadline of a timeout, nor the other way round."""
+    return (old.timers[place - 1].target is None) == (new.timers[place - 1].target is None)

@@ -1,0 +1,123 @@
+"""The harness: an app on its own server, with a worker that runs when the test says so."""
+
+import asyncio
+import contextlib
+import math
+import tempfile
+from collections.abc import AsyncIterator, Iterator
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from msgspec import UNSET
+from msgspec.structs import replace
+
+from queuety_async.app import Queuety
+from queuety_async.model import checks
+from queuety_async.model.checks import Duration
+from queuety_async.model.errors import ConfigurationError, WaitTimeout
+from queuety_async.model.records import moment
+from queuety_async.store import upkeep
+from queuety_async.store.embedded import EmbeddedServer
+from queuety_async.store.server import Embedded, locate
+from queuety_async.worker.worker import Worker
+
+# While time moves, a handler that has run for this long is taken to be slower than the clock.
+_SLOW_SECONDS = 0.5
+
+
+class Harness:
+    """Handlers run during `drain` and `advance`, and while a call waits for a run or a result."""
+
+    def __init__(self, app: Queuety, worker: Worker) -> None:
+        self.app = app
+        self._worker = worker
+        self._shards = app._runtime.store.shards
+        self._drains = 0
+        worker._may_work = self._is_wanted
+
+    def _is_wanted(self) -> bool:
+        return self._drains > 0 or any(shard.hints.listeners for shard in self._shards)
+
+    @property
+    def now(self) -> datetime:
+        """The time as the app's Redis has it."""
+        return moment(self._shards[0].channel.clock_ms())
+
+    async def drain(self, timeout: Duration = 30) -> None:
+        """Run until nothing is due. Retries and timers that lie ahead need `advance`."""
+        await self._run(timeout, None)
+
+    async def advance(self, duration: Duration, timeout: Duration = 30) -> None:
+        """Move the clock through each timer, retry, schedule and refill in order, and drain.
+
+        `timeout` bounds each step.
+        """
+        left_ms = checks.milliseconds(duration, "the duration")
+        await self._run(timeout, _SLOW_SECONDS)
+        while left_ms > 0:
+            step_ms = int(max(1, min(left_ms, await self._next_due_in_ms())))
+            await asyncio.gather(*(upkeep.shift_clock(shard, step_ms) for shard in self._shards))
+            # The next reply carries the new time.
+            await asyncio.gather(*(shard.field("meta", "clock") for shard in self._shards))
+            left_ms -= step_ms
+            await self._run(timeout, _SLOW_SECONDS)
+
+    async def _next_due_in_ms(self) -> float:
+        waits = [self._worker._scheduler.next_in_ms()]
+        for each in self._worker._upkeeps:
+            survey = await each.once()
+            if survey.found_work:
+                return 0
+            waits.append((survey.next_timer_ms or math.inf) - each.shard.channel.now_ms)
+        return min(waits)
+
+    async def _run(self, timeout: Duration, ignore_older_than: float | None) -> None:
+        seconds = checks.milliseconds(timeout, "timeout") / 1000
+        self._drains += 1
+        try:
+            async with asyncio.timeout(seconds):
+                await self._worker.until_idle(ignore_older_than=ignore_older_than)
+        except TimeoutError:
+            lingering = self._worker._shift.lingering.values()
+            names = sorted({work.handler.name for works in lingering for work in works})
+            cause = f"still running: {checks.listed(names)}" if names else "new work keeps coming"
+            raise WaitTimeout(f"the app was not idle after {seconds:g} s; {cause}.") from None
+        finally:
+            self._drains -= 1
+
+
+@contextlib.contextmanager
+def _redirected(app: Queuety, url: str | None, deps: Any) -> Iterator[None]:
+    if app._entries:
+        raise ConfigurationError("the harness enters the app itself, so do not enter it first.")
+    saved = app._locate, app._settings, app._lifespan
+    with tempfile.TemporaryDirectory(prefix="queuety-") as folder:
+        throwaway = EmbeddedServer(Path(folder), durable=False)
+        app._locate = lambda: locate(url) if url else Embedded(throwaway)
+        app._settings = replace(app._settings, durability=None)
+        if deps is not UNSET:
+            app._lifespan = lambda: contextlib.nullcontext(deps)
+        try:
+            yield
+        finally:
+            app._locate, app._settings, app._lifespan = saved
+
+
+@contextlib.asynccontextmanager
+async def harness(
+    app: Queuety, *, deps: Any = UNSET, url: str | None = None
+) -> AsyncIterator[Harness]:
+    """Point the app at a throwaway server, whatever its own URL, and enter it.
+
+    `deps` becomes `ctx.deps` in place of the app's lifespan. `url` names a test server to use
+    instead; the harness moves the clock of the app's namespace there, and leaves its keys.
+    """
+    with _redirected(app, url, deps):
+        async with app:
+            worker = app.worker(grace=0)
+            tools = Harness(app, worker)
+            async with worker:
+                for shard in tools._shards:
+                    shard.hints.on_listen = worker._claimer.poke
+                yield tools

@@ -1,0 +1,1 @@
+"""The HTTP API, the debugger, and embedding in web frameworks."""

@@ -1,0 +1,142 @@
+"""An attempt of a state's action."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from queuety_async.kernel import verdicts
+from queuety_async.kernel.context import Context
+from queuety_async.kernel.handlers import Handler, label
+from queuety_async.model import codec, refusals
+from queuety_async.model.enums import RejectReason
+from queuety_async.model.errors import Permanent
+from queuety_async.model.table import Action, Definition
+from queuety_async.store import actions, runs
+from queuety_async.store.actions import Attempt, Failure, Loaded, Paused, Result
+from queuety_async.store.messages import Asked, Committed, Refused
+from queuety_async.worker.results import to_result
+from queuety_async.worker.work import Work
+
+
+class ActionWork(Work):
+    handler: Handler
+    run_id: str
+    ticket: int
+    loaded: Loaded
+    definition: Definition
+    action: Action
+
+    async def perform(self) -> None:
+        self.run_id, _, ticket = self.ref.partition("/")
+        self.ticket, runtime = int(ticket), self.shift.runtime
+        stateless = runtime.registry.stateless_actions
+        loaded = await actions.load(self.shard, self.run_id, self.ticket, stateless)
+        if type(loaded) is Paused:
+            await self.leave_budget_lines()
+            return self.notice(await actions.hold(self.shard, self._fence()))
+        if type(loaded) is not Loaded:
+            return await self.drop()
+        self.loaded = loaded
+        self.definition = await runtime.definition(self.shard, loaded.definition)
+        action = self.definition.by_name[loaded.state].action
+        assert action
+        handler = runtime.registry.find("action", action.handler, Handler)
+        if handler is None:
+            return await self.leave_for_another_worker([label("action", action.handler)])
+        self.action, self.handler, self.policy = action, handler, handler.policy
+        self.default_attempts, self.failures = action.max_attempts, loaded.failures
+        # An attempt that streamed uses up its number, so that readers can tell its chunks apart.
+        self.number = max(loaded.attempts + self.lost, loaded.streamed) + 1
+        return await self.attempt()
+
+    def _fence(self) -> Attempt:
+        place = (self.token, self.lane, self.entry, self.run_id, self.ticket)
+        return Attempt(*place, self.number, self.elapsed_us())
+
+    def make_arguments(self) -> dict[str, Any]:
+        loaded = self.loaded
+        state = codec.decode(loaded.data)
+        self.group_values = codec.public(state) if '"_' in loaded.data else state
+        self.cost_values = offered = {
+            "state": self.group_values,
+            "event": loaded.event or None,
+            "event_payload": codec.from_fields(loaded.payload),
+            "payload": codec.decode(self.action.payload),
+        }
+        return self.handler.arguments(offered)
+
+    def make_context(self) -> Context:
+        return Context(
+            self.shift.runtime,
+            self,
+            kind="action",
+            handler=self.handler.name,
+            run_id=self.run_id,
+            queue=self.action.queue,
+            visit=self.loaded.visit,
+            attempt=self.number,
+            idempotency_key=f"{self.run_id}.v{self.loaded.visit}",
+            carrier=self.loaded.carrier or None,
+        )
+
+    def linger(self) -> None:
+        super().linger()
+        actions.record(self.shard, self._fence(), "start").add_done_callback(self._started)
+
+    def _started(self, reply: Any) -> None:
+        # The hint of an interrupt may have come before the handler began.
+        if not reply.exception() and type(reply.result()) is not Committed:
+            self.stop("revoked")
+
+    async def record(self, kind: str, *parts: str) -> None:
+        if kind == "once":
+            parts = (parts[0], f"once:{parts[1]}")
+        self.check_written(await actions.record(self.shard, self._fence(), kind, *parts))
+
+    async def recall(self, key: str) -> str | None:
+        return await runs.side_field(self.shard, self.run_id, f"once:{key}")
+
+    async def is_wanted(self) -> bool:
+        loaded = await actions.load(self.shard, self.run_id, self.ticket, True)
+        return isinstance(loaded, Loaded | Paused)
+
+    def _report(self) -> str | None:
+        return codec.unlimited_text(self.ctx._report) if self.ctx and self.ctx._report else None
+
+    async def succeed(self, returned: Any) -> None:
+        result = to_result(returned)
+        if type(returned) is dict and isinstance(returned.get("_queuety_trace"), Mapping):
+            self.ctx = self.ctx or self.make_context()
+            self.ctx._trace(returned["_queuety_trace"])
+        if self.ctx:
+            result.report, result.effects = self._report(), await self.effects()
+            result.children, result.carrier = self.ctx._children or None, self.ctx._next_carrier
+        await self.commit(result)
+
+    async def commit(self, result: Result) -> None:
+        reply = await actions.complete(self.shard, self._fence(), result, None)
+        while type(reply) is Asked:
+            try:
+                verdict = await verdicts.judge(self.shift.runtime, self.shard, reply.question)
+            except verdicts.LacksCode as lacking:
+                return await self.leave_for_another_worker([self.handler.label, *lacking.labels])
+            reply = await actions.complete(self.shard, self._fence(), result, verdict)
+        if type(reply) is Refused:
+            raise Permanent(self._explain(result, reply))
+        return self.notice(reply)
+
+    def _explain(self, result: Result, refused: Refused) -> str:
+        state = self.loaded.state
+        if result.event is None or refused.detail.startswith("append()"):
+            return f"{refused.detail}."
+        available = self.definition.events_by_state[state]
+        why = refusals.explain(refused.reason, refused.detail, result.event, available)
+        if refused.reason is RejectReason.NO_TRANSITION:
+            why = why.replace("Send one of", "Return one of")
+        return f"the action returned the event {result.event!r}, which {state!r} cannot take. {why}"
+
+    async def fail(self, error: dict[str, str] | None, delay_ms: int | None) -> None:
+        failure = Failure(report=self._report(), delay_ms=delay_ms)
+        if error is not None:
+            failure.error = codec.text(error)
+            failure.error_fields = None if delay_ms else codec.to_fields(error, "the error")
+        self.notice(await actions.fail(self.shard, self._fence(), failure))

@@ -1,0 +1,121 @@
+"""An attempt of a job."""
+
+from typing import Any
+
+import msgspec
+import structlog
+
+from queuety_async.jobs.handler import JobHandler
+from queuety_async.kernel import failures
+from queuety_async.kernel.context import Context
+from queuety_async.kernel.handlers import label
+from queuety_async.model import codec
+from queuety_async.model.errors import InvalidValue
+from queuety_async.store import jobs, runs
+from queuety_async.store.jobs import Detail, Ending, Spec
+from queuety_async.store.keys import lane_name
+from queuety_async.worker.work import Work
+
+log = structlog.get_logger("queuety_async")
+
+_NO_SPEC = msgspec.Raw(msgspec.msgpack.encode(False))
+
+
+class JobWork(Work):
+    handler: JobHandler
+    stored_spec: msgspec.Raw
+    stored_detail = ""
+    _spec: Spec
+    _earlier = Detail()
+    _has_recorded = False
+
+    async def perform(self) -> None:
+        if self.stored_detail == "stale":
+            return await self.drop()
+        try:
+            self._spec = spec = jobs.read_spec(self.stored_spec)[1]
+            if self.stored_detail:
+                self._earlier = jobs.read_detail(self.stored_detail)
+        except ValueError as error:
+            return await self._bury_damaged(error)
+        handler = self.shift.runtime.registry.find("job", spec.handler, JobHandler)
+        if handler is None:
+            return await self.leave_for_another_worker([label("job", spec.handler)])
+        self.handler = handler
+        self.policy = handler.policy if spec.policy is None else spec.policy.over(handler.policy)
+        if self.stored_detail or self.lost:
+            self.number = self._earlier.attempts + self.lost + 1
+            self.failures = self._earlier.failures
+        return await self.attempt()
+
+    async def _bury_damaged(self, error: ValueError) -> None:
+        if self.stored_spec == _NO_SPEC:
+            log.warning("entry_without_job_dropped", lane=self.lane, entry=self.entry)
+            return await self.drop()
+        damage = InvalidValue(f"the stored job cannot be decoded: {error}")
+        log.error("job_undecodable", id=self.ref, error=str(error))
+        detail = codec.text(Detail(error=failures.describe(damage)))
+        await self.leave_budget_lines()
+        return await self._finish(Ending("buried", detail, lane_name(self.priority, self.queue)))
+
+    def make_arguments(self) -> dict[str, Any]:
+        try:
+            arguments = self.handler.read_arguments(self._spec.arguments)
+        except ValueError as error:
+            raise InvalidValue(
+                f"the stored arguments do not fit {self.handler.title}: {error}"
+            ) from None
+        self.group_values = self.cost_values = arguments
+        return arguments
+
+    def make_context(self) -> Context:
+        return Context(
+            self.shift.runtime,
+            self,
+            kind="job",
+            handler=self.handler.name,
+            run_id=self.ref,
+            queue=self._spec.queue,
+            attempt=self.number,
+            idempotency_key=self.ref,
+            carrier=self._spec.carrier,
+        )
+
+    async def record(self, kind: str, *parts: str) -> None:
+        self._has_recorded = True
+        field = "progress" if kind == "progress" else f"once:{parts[1]}"
+        self.check_written(await jobs.record(self.shard, self.token, self.ref, field, parts[0]))
+
+    async def recall(self, key: str) -> str | None:
+        return await runs.side_field(self.shard, self.ref, f"once:{key}")
+
+    async def is_wanted(self) -> bool:
+        return await jobs.is_live(self.shard, self.ref)
+
+    def _ending(self, status: Any, detail: Detail, **more: Any) -> Ending:
+        detail.report = (self.ctx._report or None) if self.ctx else None
+        lane = lane_name(self._spec.priority, self._spec.queue)
+        return Ending(status, codec.unlimited_text(detail), lane, self._spec.key, **more)
+
+    async def _finish(self, ending: Ending) -> None:
+        place = (self.lane, self.entry, self.ref)
+        self.notice(await jobs.finish(self.shard, self.token, *place, ending))
+
+    async def succeed(self, result: Any) -> None:
+        encoded, ctx = self.handler.encode_result(result), self.ctx
+        used_ctx = ctx and (ctx._effects or ctx._report or self._has_recorded)
+        if used_ctx or self._spec.key or self.stored_detail or self.history:
+            detail = Detail(self.number, self.duration_us, msgspec.Raw(encoded), self.failures)
+            return await self._finish(
+                self._ending("completed", detail, effects=await self.effects())
+            )
+        # With nothing to clean up, it shares one operation with the others that just ended.
+        brief = f"[1,{self.duration_us},{encoded}]"
+        return jobs.complete(self.shard, self.token, self.lane, self.entry, self.ref, brief)
+
+    async def fail(self, error: dict[str, str] | None, delay_ms: int | None) -> None:
+        detail = Detail(self.number, self.duration_us, failures=self.failures + 1, error=error)
+        if error is None:
+            detail = msgspec.structs.replace(self._earlier, attempts=self.number - 1)
+        status = "buried" if delay_ms is None else "delayed"
+        await self._finish(self._ending(status, detail, delay_ms=delay_ms))

@@ -1,0 +1,35 @@
+"""Turn what an action returned into changes, an event and its payload. This is pure."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from queuety_async.model import checks, codec
+from queuety_async.model.errors import InvalidValue
+from queuety_async.model.updates import Changes, to_changes
+from queuety_async.store.actions import Result
+
+_WHAT = "the action's result"
+
+
+def to_result(returned: Any) -> Result:
+    if returned is None:
+        return Result(Changes())
+    if isinstance(returned, str):
+        return Result(Changes(), checks.name(returned, "the event that the action returned"))
+    if not isinstance(returned, Mapping):
+        if codec.attributes(returned) is None:
+            raise InvalidValue(
+                "an action returns a dict of updates, an event's name or None, "
+                f"not {checks.shown(returned)}."
+            )
+        returned = codec.as_object(returned, _WHAT)
+    updates = {k: v for k, v in returned.items() if not (isinstance(k, str) and k[:1] == "_")}
+    result = Result(to_changes(updates, _WHAT))
+    if returned.get("_event") is not None:
+        result.event = checks.name(returned["_event"], "_event")
+        if returned.get("_event_payload") is not None:
+            payload = codec.as_object(returned["_event_payload"], "_event_payload")
+            result.payload = codec.to_fields(payload, "_event_payload")
+        elif result.changes.extend:
+            result.payload = result.changes.assign + result.changes.extend
+    return result

@@ -1,0 +1,40 @@
+"""A worker's checked options."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from queuety_async.model import checks
+from queuety_async.model.checks import Duration
+from queuety_async.model.errors import ConfigurationError
+
+
+@dataclass(frozen=True)
+class WorkerSettings:
+    queues: frozenset[str] | None
+    concurrency: int
+    lease_ms: int
+    grace: float
+    max_memory: int | None
+
+    @property
+    def heartbeat(self) -> float:
+        """Seconds between heartbeats."""
+        return min(self.lease_ms / 3000, 5)
+
+
+def check_settings(
+    queues: Iterable[str] | None,
+    concurrency: int,
+    lease: Duration,
+    grace: Duration,
+    max_memory: int | None,
+) -> WorkerSettings:
+    error = ConfigurationError
+    names = [queues] if isinstance(queues, str) else queues or ()
+    return WorkerSettings(
+        frozenset(checks.name(name, "a queue", error) for name in names) or None,
+        checks.count(concurrency, "concurrency", error),
+        checks.milliseconds(lease, "lease", error, least=100),
+        checks.milliseconds(grace, "grace", error) / 1000,
+        None if max_memory is None else checks.count(max_memory, "max_memory", error),
+    )

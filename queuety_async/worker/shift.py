@@ -1,0 +1,80 @@
+"""What a worker's loops and tasks share while it runs."""
+
+import asyncio
+import secrets
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING
+
+import structlog
+
+from queuety_async.jobs.statistics import Tally
+from queuety_async.kernel.runtime import Runtime
+from queuety_async.worker.settings import WorkerSettings
+
+if TYPE_CHECKING:
+    from queuety_async.worker.task import Task
+    from queuety_async.worker.work import Work
+
+log = structlog.get_logger("queuety_async")
+
+# An attempt that ends sooner than this needs no timer, and notes its start as it commits.
+_YOUNG_SECONDS = 0.02
+
+
+class Shift:
+    def __init__(self, runtime: Runtime, settings: WorkerSettings) -> None:
+        self.runtime = runtime
+        self.settings = settings
+        self.store = runtime.store
+        self.loop = self.store.loop
+        self.token = self._new_token()
+        self.running: set[Task] = set()
+        self.lingering: dict[str, set[Work]] = {}
+        self.started = 0
+        self.tally = Tally()
+        self.slow_handlers: deque[str] = deque(maxlen=5)
+        self.reported_missing: set[tuple[str, ...]] = set()
+        self.trial = asyncio.Lock()
+        self.threads = ThreadPoolExecutor(settings.concurrency, "queuety")
+        self.slot_freed: Callable[[], None] = lambda: None
+        self.on_new_token: list[Callable[[], None]] = []
+        self._young: list[Work] = []
+
+    def _new_token(self) -> str:
+        # It starts with the sender, so that Redis can revoke it after losing that sender's writes.
+        return f"{self.store.sender}-{secrets.token_hex(3)}"
+
+    def lose_lease(self, token: str) -> None:
+        """Others may be running this token's tasks by now, so drop them all and start afresh."""
+        if token == self.token:
+            log.warning("lease_lost", worker=token, abandoned=len(self.running))
+            self.token = self._new_token()
+            self.abandon_all()
+            for notify in self.on_new_token:
+                notify()
+
+    def abandon_all(self) -> None:
+        for task in list(self.running):
+            task.abandon()
+
+    def watch(self, work: "Work") -> None:
+        """Call `linger` on the work if its handler is still running in a moment."""
+        if not self._young:
+            self.loop.call_later(_YOUNG_SECONDS, self._age)
+        self._young.append(work)
+
+    def _age(self) -> None:
+        young, self._young = self._young, []
+        for work in young:
+            if work.in_handler:
+                if work.elapsed_us() < _YOUNG_SECONDS * 500_000:
+                    self.watch(work)
+                else:
+                    work.linger()
+
+    def revoke(self, ref: str) -> None:
+        for work in (*self.lingering.get(ref, ()), *self._young):
+            if work.ref == ref:
+                work.stop("revoked")

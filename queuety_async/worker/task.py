@@ -1,0 +1,133 @@
+"""One claimed stream entry, from its claim until the worker lets go of it."""
+
+import asyncio
+from typing import Literal
+
+import structlog
+
+from queuety_async.kernel.failures import WorkerCrashed
+from queuety_async.model import limits
+from queuety_async.store import budgets, tasks
+from queuety_async.store.keys import handler_queue, lane_name, split_queue
+from queuety_async.store.messages import LeaseLost, Outcome
+from queuety_async.store.shard import Shard
+from queuety_async.worker.shift import Shift
+
+log = structlog.get_logger("queuety_async")
+
+_PAUSE_AFTER_FAULT = 5
+
+
+class Task:
+    """The base of each kind of task, which gives it `perform`.
+
+    A task that resumes has a `history` (`lua/lib/tasks.lua`), which says how many workers were
+    `lost` while they held it.
+    """
+
+    history = ""
+    lost = 0
+    abandoned = False
+    runner: asyncio.Task[None]
+
+    def __init__(
+        self, shift: Shift, shard: Shard, lane: str, entry: str, ref: str, budgeted: bool
+    ) -> None:
+        self.shift = shift
+        self.shard = shard
+        self.token = shift.token
+        self.lane = lane
+        self.entry = entry
+        self.ref = ref
+        self.budgeted = budgeted
+
+    def resume(self, history: str) -> None:
+        self.history, self.lost = history, int(history.partition(",")[0])
+
+    @property
+    def priority(self) -> int:
+        return int(self.history.split(",")[1] if self.history else self.lane[0])
+
+    @property
+    def first_entry(self) -> str:
+        return self.history.split(",")[2] if self.history else self.entry
+
+    @property
+    def queue(self) -> str:
+        return split_queue(self.lane[1:])[0]
+
+    def condemnation(self) -> WorkerCrashed | None:
+        if self.lost < limits.CRASHES:
+            return None
+        return WorkerCrashed(
+            f"its worker died {self.lost} times while running it. Look for a crash, an exit, a "
+            "blocked event loop or too much memory in the handler."
+        )
+
+    async def perform(self) -> None:
+        raise NotImplementedError
+
+    async def run(self) -> None:
+        try:
+            if limits.CRASHES_UNTIL_SUSPECT <= self.lost < limits.CRASHES:
+                await self._perform_on_trial()
+            else:
+                await self.perform()
+        except Exception:
+            # The entry stays ours for as long as our lease lives, so it must be handed on.
+            log.exception("task_failed_unexpectedly", task=self.ref)
+            await asyncio.sleep(_PAUSE_AFTER_FAULT)
+            await self.let_go("move", lane_name(self.priority, self.lane[1:]))
+        finally:
+            self.leave()
+
+    def leave(self) -> None:
+        self.shift.running.discard(self)
+        self.shift.slot_freed()
+
+    async def _perform_on_trial(self) -> None:
+        """One suspect runs at a time, so that the next crash shows which of them is poison."""
+        async with self.shift.trial:
+            if await tasks.try_suspect(self.shard, self.token, self.lane, self.entry):
+                await self.perform()
+            else:
+                self.shift.lose_lease(self.token)
+
+    def abandon(self) -> None:
+        """Stop, and write nothing: the lease is lost, or is about to be given up."""
+        if not self.abandoned:
+            self.abandoned = True
+            self.runner.cancel()
+            # A task that is cancelled before its first step never reaches its `finally`.
+            self.runner.add_done_callback(lambda _: self.leave())
+
+    def notice(self, outcome: Outcome) -> None:
+        if type(outcome) is LeaseLost:
+            log.warning("late_result_refused", task=self.ref)
+            self.shift.lose_lease(self.token)
+
+    async def let_go(
+        self, how: Literal["drop", "park", "move"], destination: str | None = None
+    ) -> None:
+        history = self.history or f"0,{self.priority},{self.entry}"
+        place = (self.lane, self.entry, self.ref)
+        if not await tasks.release(self.shard, self.token, *place, how, destination, history):
+            self.shift.lose_lease(self.token)
+
+    async def leave_budget_lines(self) -> None:
+        """A task that resumed may have a place in line or a reservation, and will not use it."""
+        if self.history:
+            await budgets.forget(self.shift.store.shards[0], self.ref)
+
+    async def drop(self) -> None:
+        await self.leave_budget_lines()
+        await self.let_go("drop")
+
+    async def leave_for_another_worker(self, needed: list[str]) -> None:
+        """Move it to a lane that only workers with this code read. It spends no attempt."""
+        if tuple(needed) not in self.shift.reported_missing:
+            self.shift.reported_missing.add(tuple(needed))
+            missing = self.shift.runtime.registry.lacks(needed)
+            log.warning("handler_missing", handlers=missing, queue=self.queue, task=self.ref)
+        await self.leave_budget_lines()
+        await self.let_go("move", lane_name(self.priority, handler_queue(self.queue, needed)))

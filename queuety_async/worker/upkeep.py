@@ -1,0 +1,89 @@
+"""Do one shard's upkeep: fire timers, relay effects, recover from dead workers, and sweep.
+
+Every worker does this, so there is no leader to lose.
+"""
+
+import asyncio
+
+import structlog
+
+from queuety_async.model.errors import StoreError
+from queuety_async.store import upkeep
+from queuety_async.store.shard import Shard
+from queuety_async.store.upkeep import Relayed, Survey
+from queuety_async.worker.alarm import Alarm
+from queuety_async.worker.shift import Shift
+
+log = structlog.get_logger("queuety_async")
+
+_LONGEST_SLEEP, _DUTY_PAUSE, _RELAY_SECONDS, _SWEEP_SECONDS = 5, 0.1, 2, 60
+
+
+class Upkeep:
+    def __init__(self, shift: Shift, shard: Shard) -> None:
+        self.shard = shard
+        self.alarm = Alarm()
+        self._shift = shift
+        self._swept_at = shift.loop.time()
+
+    async def run(self) -> None:
+        while True:
+            survey = await self.once()
+            if self._shift.loop.time() - self._swept_at > _SWEEP_SECONDS:
+                self._swept_at = self._shift.loop.time()
+                await upkeep.sweep(self.shard)
+            if not survey.found_work:
+                await self.alarm.sleep(self._pause_after(survey))
+
+    def _pause_after(self, survey: Survey) -> float:
+        pauses = [_DUTY_PAUSE if survey.on_other_worker else _LONGEST_SLEEP]
+        if survey.next_timer_ms:
+            pauses.append(max(1, survey.next_timer_ms - self.shard.channel.now_ms) / 1000)
+        if survey.lease_in_ms:
+            pauses.append(max(survey.lease_in_ms / 1000, _DUTY_PAUSE))
+        return min(pauses)
+
+    async def once(self) -> Survey:
+        # After an outage every lease has run out, so the others get time to renew theirs.
+        channel = self.shard.channel
+        calm = self._shift.loop.time() - channel.recovered_at > self._shift.settings.heartbeat + 1
+        survey = await upkeep.survey(
+            self.shard, self._shift.token, calm and not channel.failing_since
+        )
+        if survey.found_work:
+            await asyncio.gather(
+                *(upkeep.fire(self.shard, member) for member in survey.timers),
+                *(self._recover(token) for token in survey.revoked),
+                self._relay(survey.effects),
+            )
+        return survey
+
+    async def _recover(self, token: str) -> None:
+        log.info("recovering_worker", worker=token, shard=self.shard.number)
+        await upkeep.evict(self.shard, token)
+
+    async def _relay(self, effects: list[Relayed]) -> None:
+        """What a shard does not take now stays in the outbox, and keeps its order."""
+        if not effects:
+            return
+        shards, previous = self._shift.store.shards, dict[int, str]()
+        replies: dict[asyncio.Future[bool], str] = {}
+        for effect in effects:
+            if shards[effect.shard].channel.failing_since is None:
+                after = previous.get(effect.shard, "0-0")
+                replies[upkeep.relay(shards[effect.shard], self.shard, effect, after)] = (
+                    effect.entry
+                )
+                previous[effect.shard] = effect.entry
+        done, late = await asyncio.wait(replies, timeout=_RELAY_SECONDS) if replies else ((), ())
+        for reply in late:
+            reply.cancel()
+        for error in {str(e): e for reply in done if (e := reply.exception())}.values():
+            if not isinstance(error, StoreError):
+                raise error
+            log.warning("effect_not_relayed", shard=self.shard.number, error=str(error))
+        applied = [replies[reply] for reply in done if not reply.exception() and reply.result()]
+        if applied:
+            await upkeep.trim_outbox(self.shard, applied)
+        else:
+            await asyncio.sleep(_DUTY_PAUSE)

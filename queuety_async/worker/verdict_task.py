@@ -1,0 +1,36 @@
+"""Give the verdicts that a run's queued events are waiting for."""
+
+import asyncio
+
+from queuety_async.kernel import verdicts
+from queuety_async.model.enums import RejectReason
+from queuety_async.model.policy import DEFAULT_TIMEOUT_MS
+from queuety_async.store import actions
+from queuety_async.store.messages import Asked, Verdict
+from queuety_async.store.views import Question
+from queuety_async.worker.task import Task
+
+
+class VerdictTask(Task):
+    async def perform(self) -> None:
+        place = (self.token, self.lane, self.entry, self.ref.partition("/")[0])
+        reply = await actions.judge(self.shard, *place, None)
+        while type(reply) is Asked:
+            try:
+                verdict = await self._judge(reply.question)
+            except verdicts.LacksCode as lacking:
+                return await self.leave_for_another_worker(lacking.labels)
+            reply = await actions.judge(self.shard, *place, verdict)
+        return self.notice(reply)
+
+    async def _judge(self, question: Question) -> Verdict:
+        if crashed := self.condemnation():
+            self.lost = 0
+            return verdicts.refusal(
+                question, RejectReason.GUARD_FAILED, f"WorkerCrashed: {crashed}"
+            )
+        try:
+            async with asyncio.timeout(DEFAULT_TIMEOUT_MS / 1000):
+                return await verdicts.judge(self.shift.runtime, self.shard, question)
+        except TimeoutError:
+            return verdicts.refusal(question, RejectReason.GUARD_FAILED, "TimeoutError")

@@ -1,0 +1,231 @@
+"""A worker's life: take leases, run its loops, and drain. It installs no signal handlers."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from functools import partial
+from typing import Any, Self
+
+import anyio
+import structlog
+
+from queuety_async.jobs.schedules import Schedule
+from queuety_async.kernel.runtime import Runtime
+from queuety_async.model.errors import ConfigurationError, QueuetyError
+from queuety_async.model.job_records import WorkerHealth
+from queuety_async.store import queues, tasks
+from queuety_async.store.background import detached, stop
+from queuety_async.store.hints import WorkHint
+from queuety_async.store.upkeep import evict
+from queuety_async.worker import memory
+from queuety_async.worker.claiming import Claimer
+from queuety_async.worker.heartbeat import Heartbeat
+from queuety_async.worker.scheduling import Scheduler
+from queuety_async.worker.settings import WorkerSettings
+from queuety_async.worker.shift import Shift
+from queuety_async.worker.upkeep import Upkeep
+
+log = structlog.get_logger("queuety_async")
+
+_RESTART_SECONDS, _UNWIND_SECONDS, _HAND_BACK_SECONDS, _STATISTICS_SECONDS = 1, 1, 3, 1
+
+
+class Worker:
+    """An async context manager, made by `app.worker()`. Entering it also enters the app."""
+
+    def __init__(
+        self,
+        app: AbstractAsyncContextManager[Any],
+        runtime: Runtime,
+        schedules: Collection[Schedule],
+        settings: WorkerSettings,
+    ) -> None:
+        self._app = app
+        self._runtime = runtime
+        self._schedules = schedules
+        self._settings = settings
+        self._exits: AsyncExitStack | None = None
+        self._failures: dict[str, tuple[float, str]] = {}
+        self._waiting_for_memory = False
+        # The test harness holds a worker back through this.
+        self._may_work: Callable[[], bool] = lambda: True
+
+    async def __aenter__(self) -> Self:
+        if self._exits:
+            raise ConfigurationError("this worker is already running; make another.")
+        async with AsyncExitStack() as on_failure:
+            await on_failure.enter_async_context(self._app)
+            exits = await on_failure.enter_async_context(AsyncExitStack())
+            self._assemble()
+            exits.push_async_callback(self._hand_back)
+            await self._start(exits)
+            self._exits = exits
+            on_failure.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        exits, self._exits = self._exits, None
+        assert exits
+        try:
+            # A cancelled scope around the worker must not cut the drain short.
+            with anyio.CancelScope(shield=True):
+                async with exits:
+                    await self._drain()
+        finally:
+            await self._app.__aexit__(None, None, None)
+
+    def _assemble(self) -> None:
+        self._shift = shift = Shift(self._runtime, self._settings)
+        self._memory = memory.MemoryGate(self._settings.max_memory)
+        self._claimer = Claimer(shift, self._may_claim)
+        shift.slot_freed = self._claimer.poke
+        self._heartbeats = [Heartbeat(shift, shard, self._claimer) for shard in shift.store.shards]
+        self._upkeeps = [Upkeep(shift, shard) for shard in shift.store.shards]
+        self._scheduler = Scheduler(shift, self._schedules)
+
+    async def _start(self, exits: AsyncExitStack) -> None:
+        shift = self._shift
+        for heartbeat, upkeep in zip(self._heartbeats, self._upkeeps, strict=True):
+            hints, tell = heartbeat.shard.hints, partial(self._hear, heartbeat, upkeep)
+            await hints.add_worker(tell)
+            exits.callback(hints.remove_worker, tell)
+        # An ordinary call, which gives up if Redis is away, and which sets the clock.
+        await shift.store.shards[0].field("meta", "layout")
+        await asyncio.gather(*(heartbeat.beat() for heartbeat in self._heartbeats))
+        exits.push_async_callback(stop, detached(self._run_loops(), "queuety worker"))
+        self._runtime.statistics_writers.append(self._write_statistics)
+        exits.callback(self._runtime.statistics_writers.remove, self._write_statistics)
+        served = sorted(self._settings.queues) if self._settings.queues else "all"
+        log.info(
+            "worker_started", worker=shift.token, queues=served, slots=self._settings.concurrency
+        )
+
+    def _hear(self, heartbeat: Heartbeat, upkeep: Upkeep, hint: WorkHint | None) -> None:
+        if hint is None:
+            heartbeat.hints_missed()
+            return upkeep.alarm.ring()
+        if hint.lanes:
+            self._claimer.hear(heartbeat.shard, hint.lanes)
+        if hint.upkeep_in_ms is not None:
+            upkeep.alarm.ring(hint.upkeep_in_ms / 1000)
+        for ref in hint.revoked:
+            self._shift.revoke(ref)
+        return None
+
+    def _may_claim(self) -> bool:
+        if self._memory.has_room():
+            return self._may_work()
+        if not self._waiting_for_memory:
+            self._waiting_for_memory = True
+            self._shift.loop.call_later(memory.CHECK_SECONDS, self._look_at_memory_again)
+        return False
+
+    def _look_at_memory_again(self) -> None:
+        self._waiting_for_memory = False
+        self._claimer.poke()
+
+    async def _run_loops(self) -> None:
+        async with anyio.create_task_group() as loops:
+            for heartbeat, upkeep in zip(self._heartbeats, self._upkeeps, strict=True):
+                number = heartbeat.shard.number
+                loops.start_soon(self._keep_going, f"heartbeat {number}", heartbeat.run)
+                loops.start_soon(self._keep_going, f"upkeep {number}", upkeep.run)
+            loops.start_soon(self._keep_going, "schedules", self._scheduler.run)
+            loops.start_soon(self._keep_going, "statistics", self._keep_statistics)
+
+    async def _keep_going(self, name: str, loop: Callable[[], Awaitable[None]]) -> None:
+        """A loop that fails is logged, shown by `health`, and started again."""
+        while True:
+            try:
+                await loop()
+            except Exception as error:
+                log.exception("worker_loop_failed", loop=name)
+                self._failures[name] = (self._shift.loop.time(), repr(error))
+                await anyio.sleep(_RESTART_SECONDS)
+
+    async def _keep_statistics(self) -> None:
+        while True:
+            await anyio.sleep(_STATISTICS_SECONDS)
+            await self._write_statistics()
+
+    async def _write_statistics(self) -> None:
+        if counts := self._shift.tally.take():
+            shard = self._shift.store.shards[0]
+            await queues.record_statistics(shard, shard.channel.clock_ms() // 60_000, counts)
+
+    def health(self) -> WorkerHealth:
+        """From the worker's own recent contact with Redis; this call does no I/O."""
+        if not self._exits:
+            return WorkerHealth(False, ["the worker is not running"], 0)
+        now, patience = self._shift.loop.time(), 2 * self._settings.heartbeat + 1
+        problems = [
+            f"the {name} loop failed: {error}"
+            for name, (failed_at, error) in self._failures.items()
+            if now - failed_at < 5 * _RESTART_SECONDS
+        ]
+        for heartbeat in self._heartbeats:
+            silent = now - heartbeat.beat_at
+            if silent > patience or heartbeat.shard.channel.failing_since is not None:
+                problems.append(
+                    f"no heartbeat on shard {heartbeat.shard.number} for {silent:.0f} s"
+                )
+        if self._memory.is_full and not self._shift.running and not self._memory.has_room():
+            problems.append("memory is near its limit although nothing is running")
+        return WorkerHealth(not problems, problems, len(self._shift.running))
+
+    async def until_idle(self, *, ignore_older_than: float | None = None) -> None:
+        """Return once nothing that this worker serves is due or running.
+
+        Handlers that have run for `ignore_older_than` seconds do not count.
+        """
+        shift = self._shift
+        while True:
+            while self._is_busy(ignore_older_than):
+                await asyncio.sleep(0.001)
+            started = shift.started
+            surveys = await asyncio.gather(*(upkeep.once() for upkeep in self._upkeeps))
+            fired = await self._scheduler.once()
+            await asyncio.gather(*(heartbeat.beat() for heartbeat in self._heartbeats))
+            while not self._claimer.is_quiet and not self._is_full():
+                await asyncio.sleep(0.001)
+            if any(survey.on_other_worker for survey in surveys):
+                await asyncio.sleep(0.01)
+            elif not (fired or shift.started != started or any(s.found_work for s in surveys)):
+                return
+
+    def _is_full(self) -> bool:
+        return len(self._shift.running) >= self._settings.concurrency
+
+    def _is_busy(self, ignore_older_than: float | None) -> bool:
+        ignored = 0
+        if ignore_older_than is not None:
+            lingering = (work for works in self._shift.lingering.values() for work in works)
+            ignored = sum(work.elapsed_us() > ignore_older_than * 1e6 for work in lingering)
+        return len(self._shift.running) > ignored
+
+    async def _drain(self) -> None:
+        self._claimer.stopped = True
+        if runners := [task.runner for task in self._shift.running]:
+            log.info("worker_draining", running=len(runners), grace=self._settings.grace)
+            await asyncio.wait(runners, timeout=self._settings.grace)
+
+    async def _hand_back(self) -> None:
+        """Stop what still runs, and put it at the front of its queue at no cost in attempts."""
+        shift, self._claimer.stopped = self._shift, True
+        runners = [task.runner for task in shift.running]
+        shift.abandon_all()
+        if runners:
+            await asyncio.wait(runners, timeout=_UNWIND_SECONDS)
+        shift.threads.shutdown(wait=False, cancel_futures=True)
+        # If Redis is away, the leases run out and another worker recovers the tasks.
+        with contextlib.suppress(TimeoutError, QueuetyError):
+            async with asyncio.timeout(_HAND_BACK_SECONDS):
+                await asyncio.gather(self._write_statistics(), *map(_leave, self._heartbeats))
+        log.info("worker_stopped", worker=shift.token, handed_back=len(runners))
+
+
+async def _leave(heartbeat: Heartbeat) -> None:
+    if heartbeat.token:
+        await tasks.give_up_lease(heartbeat.shard, heartbeat.token)
+        await evict(heartbeat.shard, heartbeat.token)

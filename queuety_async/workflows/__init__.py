@@ -1,0 +1,1 @@
+"""Workflows: machines with generated states."""
