@@ -1,0 +1,59 @@
+#!/bin/sh
+# Prepare a virtual environment and a Redis server, saying what is installed.
+# Usage: scripts/setup.sh run|dev
+set -eu
+cd "$(dirname "$0")/.."
+VENV=${VENV:-.venv}
+PYTHON=${PYTHON:-python3}
+
+has() { command -v "$1" >/dev/null 2>&1; }
+
+as_root() {
+    if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+install_server() {
+    for conda in micromamba mamba conda; do
+        if has "$conda"; then
+            echo "Installing redis-server from conda-forge into .tools/ with $conda"
+            "$conda" create -y -q -p "$PWD/.tools" --override-channels -c conda-forge redis-server
+            return
+        fi
+    done
+    if has brew; then
+        echo "Installing redis with Homebrew" && brew install redis
+    elif has apt-get; then
+        echo "Installing redis-server with apt-get"
+        as_root apt-get update -qq && as_root apt-get install -y -qq redis-server
+    elif has dnf; then
+        echo "Installing valkey with dnf" && as_root dnf install -y valkey
+    elif has pacman; then
+        echo "Installing valkey with pacman" && as_root pacman -S --noconfirm valkey
+    elif has apk; then
+        echo "Installing redis with apk" && as_root apk add redis
+    else
+        echo "Put redis-server 7.0+ or valkey-server on PATH, and run this again." >&2
+        exit 1
+    fi
+}
+
+has redis-server || has valkey-server || [ -x .tools/bin/redis-server ] || install_server
+
+if [ ! -x "$VENV/bin/python" ]; then
+    "$PYTHON" -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11+ is needed: make PYTHON=python3.11")'
+    echo "Making the virtual environment $VENV"
+    "$PYTHON" -m venv "$VENV"
+fi
+
+# The stamp is a copy of what was last installed from.
+if ! cmp -s pyproject.toml "$VENV/installed-$1"; then
+    "$VENV/bin/python" -m pip install -q uv
+    if [ "$1" = dev ]; then
+        echo "Installing queuety-async with its extras and test tools into $VENV"
+        "$VENV/bin/uv" pip install -q -p "$VENV" -e . -r pyproject.toml --all-extras --group dev
+    else
+        echo "Installing queuety-async into $VENV"
+        "$VENV/bin/uv" pip install -q -p "$VENV" -e .
+    fi
+    cp pyproject.toml "$VENV/installed-$1"
+fi

@@ -1,0 +1,64 @@
+import os
+import subprocess
+import sys
+import uuid
+from pathlib import Path
+
+import pytest
+
+from queuety_async import Queuety
+from queuety_async.testing import harness
+from tests.support.servers import suite_server
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture(scope="session")
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(scope="session")
+def server():
+    with suite_server() as started:
+        yield started
+
+
+@pytest.fixture
+def namespace():
+    return f"test-{uuid.uuid4().hex[:10]}"
+
+
+@pytest.fixture
+async def app(server, namespace):
+    """An entered app with no worker."""
+    async with Queuety(server.url, namespace=namespace) as entered:
+        yield entered
+
+
+@pytest.fixture
+async def h(server, namespace):
+    """A harness on the suite's server. Its app is `h.app`."""
+    async with harness(Queuety(namespace=namespace), url=server.url) as tools:
+        yield tools
+
+
+@pytest.fixture
+def spawn(server, namespace):
+    """Start `python <arguments>` with the test's Redis and namespace in its environment."""
+    started = []
+
+    def start(*arguments, env=None, **options):
+        variables = os.environ | {
+            "PYTHONPATH": str(ROOT),
+            "QUEUETY_REDIS_URL": server.url,
+            "TEST_NAMESPACE": namespace,
+        }
+        command = [sys.executable, *map(str, arguments)]
+        started.append(subprocess.Popen(command, env=variables | (env or {}), **options))
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.communicate()
