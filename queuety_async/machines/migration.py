@@ -5,12 +5,14 @@ import inspect
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeAlias
 
+from msgspec.structs import replace
+
 from queuety_async.kernel import listing, statuses
 from queuety_async.kernel.runtime import Runtime
 from queuety_async.model import checks, codec
 from queuety_async.model.errors import InvalidValue, MachineNotFound, MigrationError
 from queuety_async.model.records import MigrationReport
-from queuety_async.model.table import Definition, State
+from queuety_async.model.table import Definition, State, Timer
 from queuety_async.model.updates import REMOVE, Changes, to_changes
 from queuety_async.store import runs
 from queuety_async.store.messages import Migration
@@ -19,6 +21,14 @@ from queuety_async.store.views import RunView
 Transform: TypeAlias = Callable[[dict[str, Any]], Mapping[str, Any] | Awaitable[Mapping[str, Any]]]
 
 _MOST_TRIES = 10
+
+# What two timers must share, given their numbers, to count as one. Closest first. A reminder
+# never inherits the deadline of a timeout, nor the other way round.
+_LIKENESSES: tuple[Callable[[int, Timer], object], ...] = (
+    lambda _, timer: timer,
+    lambda _, timer: timer.target or (timer.job and [timer.job.handler]),
+    lambda number, timer: (number, timer.target is None),
+)
 
 
 class Migrator:
@@ -116,17 +126,21 @@ class Migrator:
             raise self._error(view, str(error).rstrip(".")) from None
 
     def _timers(self, old: State, new: State) -> list[int]:
-        """A timer keeps the deadline of the old one with its target, or else in its place."""
-        unmatched = {n: self._renamed(timer.target) for n, timer in enumerate(old.timers, 1)}
-        kept = []
-        for timer in new.timers:
-            twin = next((n for n, target in unmatched.items() if target == timer.target), 0)
-            unmatched.pop(twin, None)
-            kept.append(twin)
-        return [
-            twin or (place if place in unmatched and _alike(old, new, place) else 0)
-            for place, twin in enumerate(kept, 1)
-        ]
+        """For each new timer, the number of the old one that is most like it, or 0."""
+        unmatched = {
+            number: replace(timer, target=self._renamed(timer.target))
+            for number, timer in enumerate(old.timers, 1)
+        }
+        kept = [0] * len(new.timers)
+        for likeness in _LIKENESSES:
+            for place, timer in enumerate(new.timers):
+                for number, candidate in unmatched.items():
+                    if not kept[place] and likeness(number, candidate) == likeness(
+                        place + 1, timer
+                    ):
+                        kept[place] = number
+                unmatched.pop(kept[place], None)
+        return kept
 
     async def move_many(
         self, version: str | None, limit: int, cursor: str | None, dry_run: bool
@@ -151,8 +165,3 @@ class Migrator:
         moved = [machine_id for machine_id, why in results.items() if why is None]
         skipped = {machine_id: why for machine_id, why in results.items() if why}
         return MigrationReport(moved, skipped, page.cursor, dry_run)
-
-
-def _alike(old: State, new: State, place: int) -> bool:
-    """A reminder must not inherit the deadline of a timeout, nor the other way round."""
-    return (old.timers[place - 1].target is None) == (new.timers[place - 1].target is None)
