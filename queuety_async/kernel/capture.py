@@ -28,7 +28,8 @@ def _kept(value: Any) -> Any:
 def capturing_logger(lines: list[dict[str, Any]], **bound: Any) -> FilteringBoundLogger:
     def keep(_: Any, level: str, fields: EventDict) -> EventDict:
         if len(lines) < limits.CAPTURED_LOGS:
-            line = {name: _kept(value) for name, value in fields.items() if name != "exc_info"}
+            formatted = structlog.processors.format_exc_info(None, level, dict(fields))
+            line = {name: _kept(value) for name, value in formatted.items()}
             lines.append(line | {"level": level, "timestamp": datetime.now(UTC)})
         return fields
 
