@@ -1,0 +1,1 @@
+"""The benchmark. Run `python -m bench --help`; docs/benchmarks.md gives the method."""

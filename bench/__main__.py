@@ -1,0 +1,90 @@
+"""The command: run the chosen parts, saving the results as each one ends."""
+
+import asyncio
+import logging
+import sys
+import time
+import traceback
+from pathlib import Path
+
+import click
+import structlog
+import uvloop
+
+from bench import comparison, report
+from bench.results import Run
+from bench.wide import budgets, growth, live, startup, variants
+
+COMPARISONS = [comparison.jobs, comparison.sessions, comparison.durable]
+WIDE = [
+    variants.variants,
+    growth.stored,
+    growth.age,
+    live.slow,
+    live.waiters,
+    live.timers,
+    live.chunks,
+    budgets.bucket,
+    budgets.parked,
+    startup.startup,
+]
+PARTS = {part.__name__: part for part in COMPARISONS + WIDE}
+GROUPS = {
+    "peers": ["jobs", "sessions"],
+    "wide": [part.__name__ for part in WIDE],
+    "all": [*PARTS, "report"],
+}
+RESULTS = Path(__file__).with_name("results.json")
+QUICK, PART_SECONDS = 0.01, 600
+
+LISTING = "\b\nParts:\n" + "\n".join(f"  {name:<11}{part.__doc__}" for name, part in PARTS.items())
+
+
+async def _within_time(part, run):
+    async with asyncio.timeout(PART_SECONDS * max(1, run.scale)):
+        await part(run)
+
+
+@click.command(epilog=LISTING)
+@click.argument(
+    "names", nargs=-1, type=click.Choice([*PARTS, *GROUPS, "report"]), metavar="[PART]..."
+)
+@click.option("--ours", is_flag=True, help="Leave out the peers, and keep their saved figures.")
+@click.option("--scale", type=click.FloatRange(0, min_open=True), help="Multiply every size.")
+@click.option("--rounds", type=click.IntRange(1), help="Rounds of a comparison.")
+@click.option("--quick", is_flag=True, help=f"Short for --scale {QUICK} --rounds 1.")
+@click.option("--results", type=click.Path(dir_okay=False, path_type=Path), help="File to add to.")
+def main(names, ours, scale, rounds, quick, results):
+    """Run the named parts, or all of them.
+
+    "peers" is jobs and sessions; "wide" is every part that has no peer; "report" rewrites
+    docs/benchmarks.md and its chart from the results. Results go to bench/results.json, unless
+    the sizes are scaled; another file of results gets its report beside it.
+    Peers are installed under bench/.envs, or $QUEUETY_BENCH_ENVS.
+    """
+    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.WARNING))
+    run = Run(scale or (QUICK if quick else 1), rounds or (1 if quick else None), ours)
+    results = results or (RESULTS if run.scale == 1 else None)
+    chosen = dict.fromkeys(part for name in names or ["all"] for part in GROUPS.get(name, [name]))
+    failed = []
+    for name in (name for name in chosen if name in PARTS):
+        print(f"{name}: {PARTS[name].__doc__}", flush=True)
+        began = time.monotonic()
+        try:
+            uvloop.run(_within_time(PARTS[name], run))
+        except Exception:
+            traceback.print_exc()
+            failed.append(name)
+        if results:
+            run.save(results)
+        print(f"  {time.monotonic() - began:.0f} s", flush=True)
+    if "report" in chosen and results == RESULTS:
+        report.write(results, report.PAGE)
+    elif "report" in chosen and results:
+        report.write(results, results.with_suffix(".md"))
+    if failed:
+        sys.exit(f"These parts failed: {', '.join(failed)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""One module a library. A peer's module runs in an environment that has only that peer."""

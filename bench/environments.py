@@ -1,0 +1,37 @@
+"""An environment of its own for each peer, made with uv on first use."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+# The first requirement of each is the peer itself.
+REQUIREMENTS = {
+    "taskiq": ["taskiq", "taskiq-redis", "hiredis", "orjson"],
+    "bullmq": ["bullmq", "hiredis"],
+    "saq": ["saq", "redis[hiredis]", "typing-extensions"],
+    "langgraph": ["langgraph", "langgraph-checkpoint-postgres", "psycopg[binary,pool]"],
+    "dbos": ["dbos"],
+    "temporal": ["temporalio"],
+}
+
+
+def python_for(library):
+    if library not in REQUIREMENTS:
+        return sys.executable
+    folder = Path(os.environ.get("QUEUETY_BENCH_ENVS") or Path(__file__).parent / ".envs") / library
+    wanted, stamp = [*REQUIREMENTS[library], "uvloop"], folder / "installed"
+    if not stamp.exists() or stamp.read_text().split() != wanted:
+        print(f"Installing {', '.join(wanted)} into {folder}", flush=True)
+        uv = [sys.executable, "-m", "uv", "--quiet"]
+        subprocess.run([*uv, "venv", "--allow-existing", "-p", sys.executable, folder], check=True)
+        subprocess.run([*uv, "pip", "install", "--compile", "-p", folder, *wanted], check=True)
+        stamp.write_text("\n".join(wanted))
+    return str(folder / "bin" / "python")
+
+
+def peer_version(library):
+    """The package's name and its installed version."""
+    package = REQUIREMENTS[library][0]
+    ask = f"import importlib.metadata as m; print(m.version({package!r}))"
+    return package, subprocess.check_output([python_for(library), "-c", ask], text=True).strip()

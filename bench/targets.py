@@ -1,0 +1,68 @@
+"""Our figures against the best peer's, and the ratio that we aim for in each."""
+
+from typing import NamedTuple
+
+from bench.comparison import OURS_BUDGETED, OURS_PYTHON_GUARD
+from bench.results import OURS
+
+
+class Target(NamedTuple):
+    """`aim` is ours over theirs: a floor, or a ceiling where `less_is_better`."""
+
+    work: str
+    table: str
+    column: str
+    aim: float
+    less_is_better: bool = False
+    ours: str = OURS
+    against: str | None = None
+
+
+TARGETS = [
+    Target("Drain no-op jobs, a second", "jobs", "drain/s", 4),
+    Target("Enqueue from 100 callers, a second", "jobs", "enqueue/s, 100 callers", 4),
+    Target("Enqueue in bulk, a second", "jobs", "enqueue/s, bulk", 4),
+    Target("Enqueue from one caller, a second", "jobs", "enqueue/s, 1 caller", 1),
+    Target("Idle latency, p50 ms", "jobs", "p50 ms", 1.25, True),
+    Target("Idle latency, p99 ms", "jobs", "p99 ms", 1.25, True),
+    Target("Redis CPU a job, µs", "jobs", "Redis µs", 0.5, True),
+    Target(
+        "Drain under a group and a bucket, a second",
+        *("jobs", "drain/s", 0.5),
+        ours=OURS_BUDGETED,
+        against=OURS,
+    ),
+    Target("Sessions a second", "sessions", "sessions/s", 2),
+    Target("The same, with a Python guard", "sessions", "sessions/s", 2, ours=OURS_PYTHON_GUARD),
+    Target("Sessions a second, durable frameworks", "durable", "sessions/s", 30),
+]
+
+
+class Standing(NamedTuple):
+    target: Target
+    ours: float
+    rival: str
+    theirs: float
+
+    @property
+    def ratio(self):
+        return self.ours / self.theirs
+
+    @property
+    def is_met(self):
+        aim = self.target.aim
+        return self.ratio <= aim if self.target.less_is_better else self.ratio >= aim
+
+
+def standings(tables):
+    """For each target that the results have both sides of."""
+    for target in TARGETS:
+        rows = tables.get(target.table, {})
+        rivals = {
+            name: row["figures"][target.column]
+            for name, row in rows.items()
+            if (name == target.against if target.against else row["peer"])
+        }
+        if rivals and target.ours in rows:
+            best = (min if target.less_is_better else max)(rivals, key=rivals.get)
+            yield Standing(target, rows[target.ours]["figures"][target.column], best, rivals[best])

@@ -1,0 +1,75 @@
+"""One round of jobs or of sessions for one library. Each fails unless all the work was done."""
+
+import contextlib
+import statistics
+
+from bench.load import IN_FLIGHT, expect, percentiles_ms
+from bench.meter import Meter
+from bench.processes import player
+
+IN_CALLERS_PROCESS = ("langgraph", "dbos")
+
+
+async def jobs(server, library, count, options, *, url=None, drain_only=False):
+    url, warm = url or server.url, min(count, 2 * IN_FLIGHT)
+    stored, few = warm + count, max(10, count // 60)
+    async with player(library, url, options) as client:
+        await client.ask("enqueue", 0, warm, IN_FLIGHT)
+        with Meter(server) as filling:
+            seconds = await client.ask("enqueue", warm, count, IN_FLIGHT)
+        expect("queued jobs", await client.ask("unfinished"), stored)
+        async with player(library, url, options) as worker:
+            with Meter(server, worker=worker) as draining:
+                await worker.ask("work")
+                drained_in = await worker.ask("finish", stored)
+            cpu = draining.cpu_each(stored)
+            figures = {
+                "drain/s": stored / drained_in,
+                "enqueue/s, 100 callers": count / seconds,
+                "Redis µs": filling.cpu_each(count)["Redis µs"] + cpu["Redis µs"],
+                "worker µs": cpu["worker µs"],
+                "bytes queued": filling.bytes / count,
+            }
+            if drain_only:
+                return figures
+            sent_at = await client.ask("trickle", stored, few)
+            started_at = await worker.ask("start_times", stored, few)
+        figures |= percentiles_ms(b - a for a, b in zip(sent_at, started_at, strict=True))
+        alone = 10 * few
+        figures["enqueue/s, 1 caller"] = alone / await client.ask("enqueue", 0, alone, 1)
+        figures["enqueue/s, bulk"] = count / await client.ask("enqueue_in_bulk", alone, count)
+        expect("queued jobs", await client.ask("unfinished"), alone + count)
+    return figures
+
+
+async def sessions(server, library, count, options, *, url=None):
+    """`server` is the Redis to meter, or None if the library uses none."""
+    url, warm, worker = url or server.url, min(-(-count // 4), 2 * IN_FLIGHT), None
+    async with contextlib.AsyncExitStack() as exits:
+        client = await exits.enter_async_context(player(library, url, options))
+        if library not in IN_CALLERS_PROCESS:
+            worker = await exits.enter_async_context(player(library, url, options))
+            await worker.ask("work")
+        await client.ask("sessions", 0, warm)
+        with Meter(server, client=client, worker=worker) as meter:
+            seconds = await client.ask("sessions", warm, count)
+        expect("completed sessions", await client.ask("completed_sessions"), warm + count)
+    figures = {"sessions/s": count / seconds, **meter.cpu_each(count)}
+    return figures | ({"bytes": meter.bytes / count} if server else {})
+
+
+async def alternate(entrants, rounds):
+    """Give each entrant a turn in each round, in an order that flips. Returns the medians."""
+    samples = {name: [] for name in entrants}
+    for number in range(rounds):
+        for name in list(entrants)[:: -1 if number % 2 else 1]:
+            samples[name].append(await entrants[name]())
+    return {name: _medians(taken) for name, taken in samples.items()}
+
+
+def _medians(taken):
+    figures = {column: statistics.median(each[column] for each in taken) for column in taken[0]}
+    if len(taken) > 1:
+        rates = [next(iter(each.values())) for each in taken]
+        figures["spread %"] = (max(rates) - min(rates)) / statistics.median(rates) * 100
+    return figures

@@ -1,0 +1,1 @@
+"""The parts that time queuety_async alone, each at several sizes."""

@@ -1,0 +1,70 @@
+"""The application that the wide parts drive, served by the ordinary worker command."""
+
+import asyncio
+import time
+
+from queuety_async import Queuety
+
+app = Queuety()
+
+
+@app.job
+async def noop(number: int) -> int:
+    return number
+
+
+@app.job(concurrency_group="provider")
+async def metered(number: int) -> float:
+    return time.monotonic()
+
+
+@app.job(concurrency_group="tenant:{tenant}")
+async def for_tenant(tenant: int) -> int:
+    return tenant
+
+
+async def think(state):
+    began = time.monotonic()
+    await asyncio.sleep(state["seconds"])
+    return {"began": began, "ended": time.monotonic(), "_event": "thought"}
+
+
+async def speak(state, ctx):
+    for _ in range(state["chunks"]):
+        await asyncio.sleep(state["pause"])
+        await ctx.chunk(str(time.monotonic()))
+    return "spoken"
+
+
+async def answer():
+    return "answered"
+
+
+# fmt: off
+conversation = app.register(
+    app.machine("conversation")
+    .state("open").after(30 * 86_400, "closed")
+        .on("note", None)
+        .on("say", None, append_to="transcript")
+        .on("ask", "answering")
+        .on("close", "closed")
+    .state("answering").action(answer).on("answered", "open")
+    .state("closed", "completed")
+)
+thinker = (
+    app.machine("thinker")
+    .state("thinking").action(think).on("thought", "done")
+    .state("done", "completed")
+)
+speaker = (
+    app.machine("speaker")
+    .state("ready").on("go", "speaking")
+    .state("speaking").action(speak).on("spoken", "done")
+    .state("done", "completed")
+)
+sleeper = (
+    app.machine("sleeper")
+    .state("asleep").after("seconds", "awake")
+    .state("awake", "completed")
+)
+# fmt: on
