@@ -15,6 +15,7 @@ from typing import Any
 import msgspec
 import structlog
 from redis.exceptions import MovedError, NoScriptError, OutOfMemoryError, RedisError, ResponseError
+from redis.exceptions import TimeoutError as RedisTimeoutError
 
 from queuety_async.model.errors import (
     ConfigurationError,
@@ -30,7 +31,7 @@ from queuety_async.store.keys import FIXED, Keys
 from queuety_async.store.link import Link, pack_command
 from queuety_async.store.script import script
 from queuety_async.store.server import is_refused_login
-from queuety_async.store.settings import Settings
+from queuety_async.store.settings import Durability, Settings
 
 log = structlog.get_logger("queuety_async")
 
@@ -160,7 +161,7 @@ class Channel:
                 await self.link.close()
             self._sending = None
 
-    def _pack(self, batch: Batch) -> bytes:
+    def _pack(self, batch: Batch, extra: Sequence[bytes] = ()) -> bytes:
         lanes = batch.lanes | self._known_lanes.keys() if batch.routes else batch.lanes
         first_lane = len(self._fixed_keys) + len(batch.keys) + 1
         recent = self._loop.time() - self._confirmed_at < REMEMBERED_SECONDS / 2
@@ -176,22 +177,31 @@ class Channel:
                 *[lane_start + lane for lane in lanes],
                 self._identity + numbers,
                 *batch.packed_calls(),
+                *extra,
             )
         )
 
-    async def _exchange(self, batch: Batch) -> list[Any]:
-        wanted = self._settings.durability
-        if not wanted:
-            replies = await self.link.exchange(self._pack(batch))
-        else:
-            wait = ("WAITAOF", 1) if wanted.fsync else ("WAIT",)
-            packed = self._pack(batch) + pack_command((*wait, wanted.replicas, _WAIT_MS))
-            replies = await self.link.exchange(packed, 2)
-            synced, replicas = replies[1] if wanted.fsync else (1, replies[1])
-            if not synced or replicas < wanted.replicas:
-                raise _Unconfirmed(f"{replicas} of {wanted.replicas} replicas have the write")
-        results: list[Any] = replies[0]
-        return results
+    async def _run_durably(self, batch: Batch, wanted: Durability) -> list[Any]:
+        # WAIT covers only this connection's writes, and "that is a duplicate" would make none.
+        extra = [pack(("command", True, ("EXISTS", self._fixed_keys[0].decode())))]
+        packed = self._pack(batch, extra if batch.adds_work else ())
+        replies: list[Any] = (await self.link.exchange(packed))[0]
+        # A worker acts on what it reads, as when it relays an effect; other reads need not wait.
+        if _read_summary(replies[0])[1] or any(call.operation.patient for call in batch.calls):
+            await self._confirm(wanted)
+        return replies
+
+    async def _confirm(self, wanted: Durability) -> None:
+        wait = ("WAITAOF", 1) if wanted.fsync else ("WAIT",)
+        try:
+            (counts,) = await self.link.exchange(pack_command((*wait, wanted.replicas, _WAIT_MS)))
+        except ResponseError as error:
+            raise _Unconfirmed(f"{wait[0]} failed: {error}") from None
+        synced, replicas = counts if wanted.fsync else (1, counts)
+        if not synced:
+            raise _Unconfirmed("the write is not yet on disk")
+        if replicas < wanted.replicas:
+            raise _Unconfirmed(f"{replicas} of {wanted.replicas} replicas have the write")
 
     async def _deliver(self, batch: Batch) -> None:
         self._sequence += 1
@@ -206,12 +216,14 @@ class Channel:
                     await self.link.exchange(pack_command(("SCRIPT", "LOAD", source)))
                     lacks_script = False
                 sent = True
-                return self._resolve(batch, await self._exchange(batch))
+                if wanted := self._settings.durability:
+                    return self._resolve(batch, await self._run_durably(batch, wanted))
+                return self._resolve(batch, (await self.link.exchange(self._pack(batch)))[0])
             except NoScriptError:
                 lacks_script = True
                 continue
             except (RedisError, QueuetyError) as error:
-                # A refusal proves that the script did not run, unless it was the WAIT's.
+                # A refusal proves that the script did not run.
                 refused = isinstance(error, ResponseError) and error.status_code != "ERR"
                 may_have_run |= sent and not refused
                 self._has_resent |= may_have_run
@@ -268,10 +280,12 @@ class Channel:
         return False
 
     async def _recover(self, error: Exception, failures: int) -> None:
-        if isinstance(error, RedisError) and not isinstance(error, _Unconfirmed):
+        # Also when unconfirmed: a primary without its replicas may have been replaced by one.
+        if isinstance(error, RedisError):
             await self.link.recover(error)
         # One failure is routine: an idle connection was closed, or the slot is elsewhere.
-        if failures > 1 and self.failing_since is None and not isinstance(error, MovedError):
+        routine = failures == 1 and not isinstance(error, RedisTimeoutError)
+        if self.failing_since is None and not (routine or isinstance(error, MovedError)):
             self.failing_since = self._loop.time()
             where = self.link.server.name
             log.warning("redis_unreachable", shard=self.shard, at=where, error=str(error))

@@ -23,6 +23,8 @@ FIXED = (
     *("definitions", "run_keys", "undelivered"),
     *("jobs", "job_states", "job_keys", "job_watchers"),
     *("limits", "usage", "holders", "tickets", "lines", "line_places", "turns"),
+    # Never written. With a key missing, a Cluster holds back a script while its slot migrates.
+    "absent",
 )
 
 # The start of the names that end in an id, a lane, a minute or a client.

@@ -9,7 +9,7 @@ from redis.asyncio.connection import AbstractConnection
 from redis.exceptions import AskError, MovedError, RedisError, ResponseError, TryAgainError
 from redis.exceptions import TimeoutError as RedisTimeoutError
 
-from queuety_async.store.server import Address, Server
+from queuety_async.store.server import Address, Server, address_of
 
 SILENT_SECONDS = 5
 _BYTES_A_SECOND = 1_000_000
@@ -82,6 +82,8 @@ class Link:
         elif isinstance(error, AskError | TryAgainError):
             return  # The slot is migrating; it will answer, or redirect us, when that ends.
         else:
+            if self._connection:
+                self.server.ask_last(address_of(self._connection))
             self.address = None
         await self.close()
 

@@ -3,18 +3,21 @@
 Connections never retry by themselves: only `Channel` knows what is safe to send again.
 """
 
+import asyncio
+import contextlib
 import inspect
+import itertools
 import os
 import re
 from pathlib import Path
 from typing import Any, TypeAlias
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
+from weakref import WeakSet
 
 import anyio
 from redis.asyncio.connection import (
     AbstractConnection,
     Connection,
-    SSLConnection,
     UnixDomainSocketConnection,
     parse_url,
 )
@@ -25,11 +28,14 @@ from redis.exceptions import ConnectionError as RedisConnectionError
 
 from queuety_async.model import checks
 from queuety_async.model.errors import ConfigurationError
+from queuety_async.store.background import detached, stop
 from queuety_async.store.embedded import EmbeddedServer
 
 Address: TypeAlias = tuple[str, int]
 
 CONNECT_SECONDS = 5
+# Until then, a sentinel other than the one that announced a switch may name the old primary.
+_SENTINELS_AGREE_SECONDS = 3
 _FORMS = (
     "redis://host:6379/0, rediss://host, unix:///path, redis+cluster://host1,host2, "
     "redis+sentinel://host1,host2/service or 'embedded'"
@@ -37,8 +43,12 @@ _FORMS = (
 
 
 def masked(url: str) -> str:
-    url = re.sub(r"(^(?:[\w+]*://)?[^:/@]*:).*@", r"\1***@", url, flags=re.DOTALL)
-    return re.sub(r"(password=)[^&]*", r"\1***", url)
+    url = re.sub(r"([?&]\w*password=)[^&]*", r"\1***", url)
+    return re.sub(r"(^(?:[^:/@]*://)?[^:/@]*:).*@", r"\1***@", url, flags=re.DOTALL)
+
+
+def address_of(connection: AbstractConnection) -> Address:
+    return getattr(connection, "host", ""), getattr(connection, "port", 0)
 
 
 async def ask(connection: AbstractConnection, *words: Any) -> Any:
@@ -60,11 +70,16 @@ class Server:
         """Connect to `address`, or else to whichever node is the one to ask."""
         if address or not self._nodes:
             return await self._open(address)
+        first = self._nodes[0]
         try:
-            return await self._open(self._nodes[0])
+            return await self._open(first)
         except RedisError:
-            self._nodes.append(self._nodes.pop(0))
+            self.ask_last(first)
             raise
+
+    def ask_last(self, failed: Address) -> None:
+        """A node that is frozen or cut off may still accept connections, so prefer the others."""
+        self._nodes.sort(key=lambda node: node == failed)
 
     @property
     def choices(self) -> int:
@@ -97,6 +112,12 @@ class Server:
 
 
 class Sentinel(Server):
+    """The primary of a service. Its nodes are the sentinels.
+
+    A primary that has been replaced takes writes for some seconds more, and they are lost. So
+    this listens for the switch, and closes the connections to the old primary at once.
+    """
+
     def __init__(
         self, url: str, settings: dict[str, Any], seeds: list[Address], service: str
     ) -> None:
@@ -107,8 +128,23 @@ class Sentinel(Server):
         }
         super().__init__(url, settings, seeds)
         self._service = service
+        self._connections: WeakSet[AbstractConnection] = WeakSet()
+        self._listener: asyncio.Task[None] | None = None
+        self._announced: Address | None = None
+        self._announced_until = 0.0
 
     async def connect(self, address: Address | None = None) -> AbstractConnection:
+        self._listener = self._listener or detached(self._listen(), "queuety sentinel")
+        recent = anyio.current_time() < self._announced_until
+        connection = await self._open(self._announced if recent else await self._primary())
+        self._connections.add(connection)
+        return connection
+
+    async def close(self) -> None:
+        if self._listener:
+            await stop(self._listener)
+
+    async def _primary(self) -> Address:
         # Each try asks the next sentinel, since one may be cut off and out of date.
         self._nodes.append(self._nodes.pop(0))
         sentinel = await self._open(self._nodes[-1], **self._login)
@@ -118,7 +154,28 @@ class Sentinel(Server):
             await sentinel.disconnect(nowait=True)
         if not primary:
             raise RedisConnectionError(f"the sentinel knows no service {self._service!r}")
-        return await self._open((primary[0].decode(), int(primary[1])))
+        return primary[0].decode(), int(primary[1])
+
+    async def _listen(self) -> None:
+        for address in itertools.cycle(list(self._nodes)):
+            with contextlib.suppress(RedisError):
+                sentinel = await self._open(address, **self._login)
+                try:
+                    await ask(sentinel, "SUBSCRIBE", "+switch-master")
+                    while True:
+                        await self._hear((await sentinel.read_response())[2].decode())
+                finally:
+                    await sentinel.disconnect(nowait=True)
+            await asyncio.sleep(1)
+
+    async def _hear(self, switch: str) -> None:
+        service, _, _, host, port = switch.split()
+        if service == self._service:
+            self._announced = (host, int(port))
+            self._announced_until = anyio.current_time() + _SENTINELS_AGREE_SECONDS
+            for connection in list(self._connections):
+                if address_of(connection) != self._announced:
+                    await connection.disconnect(nowait=True)
 
 
 class Embedded(Server):
@@ -144,13 +201,17 @@ def _address(host: str, default_port: int) -> Address:
     parts = urlsplit(f"//{host}")
     if not parts.hostname:
         raise ValueError("a host is missing")
-    return unquote(parts.hostname), parts.port or default_port
+    try:
+        return unquote(parts.hostname), parts.port or default_port
+    except ValueError:
+        # The parser's own message quotes the text, which may be the start of a password.
+        raise ValueError("its port is not a number up to 65535") from None
 
 
-def _check_options(settings: dict[str, Any]) -> None:
-    classes = (AbstractConnection, Connection, SSLConnection, UnixDomainSocketConnection)
+def _check_options(settings: dict[str, Any], *extra: str) -> None:
+    classes = settings.get("connection_class", Connection).__mro__
     known = {name for each in classes for name in inspect.signature(each.__init__).parameters}
-    known |= {"connection_class", "sentinel_username", "sentinel_password"}
+    known |= {"connection_class", *extra}
     for option in settings.keys() - known:
         raise ValueError(f"it has no option {option!r}.{checks.near_match(option, known)}")
 
@@ -179,9 +240,11 @@ def _from_url(url: str) -> Server:
         raise ValueError("its database is not a number")
     query = urlencode(parse_qsl(parts.query))
     settings = dict(parse_url(f"{transport}://{login}{at}seed/{database}?{query}"))
-    _check_options(settings)
+    _check_options(settings, *(("sentinel_username", "sentinel_password") if service else ()))
     if service:
         return Sentinel(url, settings, seeds, unquote(service))
+    if len(seeds) > 1 and not topology:
+        raise ValueError("only a Cluster or Sentinel URL can name several hosts")
     return Server(url, settings, seeds)
 
 
@@ -191,7 +254,8 @@ def locate(url: object) -> Server:
     if url is None:
         url = os.environ.get("QUEUETY_REDIS_URL", "embedded")
     if not isinstance(url, str) or not url.strip():
-        raise ConfigurationError(f"{source} is {checks.shown(url)}. Give one such as {_FORMS}.")
+        found = "empty" if isinstance(url, str) else f"of type {type(url).__name__}, not str"
+        raise ConfigurationError(f"{source} is {found}. Give one such as {_FORMS}.")
     if url.strip() == "embedded":
         return Embedded(EmbeddedServer(Path(os.environ.get("QUEUETY_DATA_DIR") or ".queuety")))
     try:

@@ -1,10 +1,12 @@
 """Open a namespace on a Redis: check the server, agree on the layout, and hold the shards."""
 
 import asyncio
+import contextlib
 import itertools
 import secrets
 from typing import Any, Self
 
+import anyio
 from redis.exceptions import BusyLoadingError, RedisError, ResponseError
 
 from queuety_async.model import ids
@@ -12,12 +14,12 @@ from queuety_async.model.errors import ConfigurationError, StoreFull, StoreUnava
 from queuety_async.model.job_records import ServerInfo
 from queuety_async.store.keys import FORMAT, Keys
 from queuety_async.store.link import Link, pack_command
-from queuety_async.store.server import Server, is_refused_login
+from queuety_async.store.server import Address, Server, is_refused_login
 from queuety_async.store.settings import Settings
 from queuety_async.store.shard import Shard
 
 _CLUSTER_SHARDS = 16
-_CLOSING_SECONDS = 2
+_CLOSING_SECONDS = _NODE_SECONDS = 2
 
 
 class Store:
@@ -121,6 +123,8 @@ async def _agree_on_layout(link: Link, settings: Settings) -> int:
     if clustered:
         ranges = await _command(link, "CLUSTER", "SLOTS")
         link.server.learn([(n[0].decode(), n[1]) for each in ranges for n in each[2:] if n[0]])
+        primaries = {(each[2][0].decode(), each[2][1]) for each in ranges if each[2][0]}
+        await asyncio.gather(*(_check_node(link.server, each, settings) for each in primaries))
     if layout is None:
         wanted = settings.shards or (_CLUSTER_SHARDS if clustered else 1)
         await _command(link, "HSETNX", meta, "layout", f"{FORMAT}/{wanted}")
@@ -137,6 +141,18 @@ async def _agree_on_layout(link: Link, settings: Settings) -> int:
             f"{settings.shards}. The count cannot change: omit shards=, or use a new namespace."
         )
     return int(shard_count)
+
+
+async def _check_node(server: Server, address: Address, settings: Settings) -> None:
+    """A node that is away is passed over, so that the shards on the others can be used."""
+    link = Link(server)
+    link.address = address
+    try:
+        with contextlib.suppress(RedisError), anyio.move_on_after(_NODE_SECONDS):
+            await link.connect()
+            _check_server(await _info(link), settings, f"{address[0]}:{address[1]}")
+    finally:
+        await link.close()
 
 
 def _check_server(info: dict[str, str], settings: Settings, where: str) -> None:

@@ -39,11 +39,7 @@ class Heartbeat:
     async def run(self) -> None:
         interval, loop = self._shift.settings.heartbeat, self._shift.loop
         while True:
-            slept_at = loop.time()
             await self.alarm.sleep(interval)
-            late = loop.time() - slept_at - interval
-            if late > min(interval, 1) and self.shard.number == 0:
-                self._report_blocked_loop(late)
             await self.beat()
             if loop.time() - self._checked_at > _RECHECK_SECONDS:
                 self._checked_at = loop.time()
@@ -78,16 +74,6 @@ class Heartbeat:
         )
         return codec.text(about)
 
-    def _report_blocked_loop(self, seconds: float) -> None:
-        running = (work.handler.name for works in self._shift.lingering.values() for work in works)
-        log.warning(
-            "event_loop_blocked",
-            seconds=round(seconds, 2),
-            lease=self._shift.settings.lease_ms / 1000,
-            recent_handlers=sorted({*self._shift.slow_handlers, *running})[:20],
-            advice="an async handler must not block; make it a plain `def` to run it in a thread",
-        )
-
     async def _stop_unwanted_work(self) -> None:
         """The hint that cancels running work can be lost, so ask about it now and then."""
         lingering = self._shift.lingering.values()
@@ -96,3 +82,20 @@ class Heartbeat:
         for work, wanted in zip(mine, answers, strict=True):
             if not wanted:
                 work.stop("revoked")
+
+
+async def report_blocked_loop(shift: Shift) -> None:
+    """Say so when the event loop stalls for long enough to put heartbeats at risk."""
+    interval = min(shift.settings.heartbeat, 1)
+    while True:
+        due = shift.loop.time() + interval
+        await asyncio.sleep(interval)
+        if (late := shift.loop.time() - due) > interval:
+            running = (work.handler.name for works in shift.lingering.values() for work in works)
+            log.warning(
+                "event_loop_blocked",
+                seconds=round(late, 2),
+                lease=shift.settings.lease_ms / 1000,
+                recent_handlers=sorted({*shift.slow_handlers, *running})[:20],
+                advice="an async handler must not block; make it a plain `def` to use a thread",
+            )

@@ -20,7 +20,7 @@ from queuety_async.store.hints import WorkHint
 from queuety_async.store.upkeep import evict
 from queuety_async.worker import memory
 from queuety_async.worker.claiming import Claimer
-from queuety_async.worker.heartbeat import Heartbeat
+from queuety_async.worker.heartbeat import Heartbeat, report_blocked_loop
 from queuety_async.worker.scheduling import Scheduler
 from queuety_async.worker.settings import WorkerSettings
 from queuety_async.worker.shift import Shift
@@ -29,6 +29,7 @@ from queuety_async.worker.upkeep import Upkeep
 log = structlog.get_logger("queuety_async")
 
 _RESTART_SECONDS, _UNWIND_SECONDS, _HAND_BACK_SECONDS, _STATISTICS_SECONDS = 1, 1, 3, 1
+_FIRST_BEAT_SECONDS = 2
 
 
 class Worker:
@@ -92,7 +93,9 @@ class Worker:
             exits.callback(hints.remove_worker, tell)
         # An ordinary call, which gives up if Redis is away, and which sets the clock.
         await shift.store.shards[0].field("meta", "layout")
-        await asyncio.gather(*(heartbeat.beat() for heartbeat in self._heartbeats))
+        # A shard that is away must not keep the worker from the others.
+        with anyio.move_on_after(_FIRST_BEAT_SECONDS):
+            await asyncio.gather(*(heartbeat.beat() for heartbeat in self._heartbeats))
         exits.push_async_callback(stop, detached(self._run_loops(), "queuety worker"))
         self._runtime.statistics_writers.append(self._write_statistics)
         exits.callback(self._runtime.statistics_writers.remove, self._write_statistics)
@@ -133,6 +136,7 @@ class Worker:
                 loops.start_soon(self._keep_going, f"upkeep {number}", upkeep.run)
             loops.start_soon(self._keep_going, "schedules", self._scheduler.run)
             loops.start_soon(self._keep_going, "statistics", self._keep_statistics)
+            loops.start_soon(report_blocked_loop, self._shift)
 
     async def _keep_going(self, name: str, loop: Callable[[], Awaitable[None]]) -> None:
         """A loop that fails is logged, shown by `health`, and started again."""

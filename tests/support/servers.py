@@ -1,11 +1,14 @@
 """Real Redis servers on loopback, started and stopped by the tests."""
 
 import contextlib
+import itertools
 import os
+import secrets
 import socket
 import subprocess
 import tempfile
 import time
+from pathlib import Path
 
 import redis
 from redis.backoff import NoBackoff
@@ -15,9 +18,12 @@ from queuety_async.store.embedded import find_server
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Below the range that outgoing connections use, so it is still free after a restart."""
+    while True:
+        port = 10_000 + secrets.randbelow(22_000)
+        with contextlib.suppress(OSError), socket.socket() as probe:
+            probe.bind(("127.0.0.1", port))
+            return port
 
 
 def wait_until(condition, timeout=20):
@@ -41,10 +47,12 @@ class RedisServer:
         self.client = redis.Redis("127.0.0.1", self.port, protocol=2, retry=Retry(NoBackoff(), 0))
         self.process = None
 
+    def arguments(self):
+        return [w for k, v in self.settings.items() for w in ("--" + k.replace("_", "-"), str(v))]
+
     def start(self):
-        flags = [w for k, v in self.settings.items() for w in ("--" + k.replace("_", "-"), str(v))]
         self.process = subprocess.Popen(
-            [find_server(), *flags], cwd=self.folder.name, stdout=subprocess.DEVNULL
+            [find_server(), *self.arguments()], cwd=self.folder.name, stdout=subprocess.DEVNULL
         )
         wait_until(self.client.ping)
 
@@ -62,16 +70,163 @@ class RedisServer:
         self.folder.cleanup()
 
 
+class _ClusterClient(redis.RedisCluster):
+    def keys(self, pattern="*"):
+        return super().keys(pattern, target_nodes=self.PRIMARIES)
+
+
+class Cluster(contextlib.ExitStack):
+    """Primaries with equal shares of the slots. With `replicated`, the first has a replica."""
+
+    SLOTS = 16384
+
+    def __init__(self, size=3, *, replicated=False, **settings):
+        super().__init__()
+        settings |= {"cluster_enabled": "yes", "repl_diskless_sync_delay": 0}
+        self.nodes = [
+            RedisServer(cluster_port=free_port(), **settings) for _ in range(size + replicated)
+        ]
+        self.primaries = self.nodes[:size]
+        self.url = "redis+cluster://" + ",".join(f"127.0.0.1:{n.port}" for n in self.primaries)
+
+    def __enter__(self):
+        with contextlib.ExitStack() as started:
+            for node in self.nodes:
+                started.enter_context(node)
+            self._join()
+            first = self.nodes[0]
+            self.client = first.client
+            if len(self.nodes) > 1:
+                self.client = _ClusterClient("127.0.0.1", first.port, protocol=2)
+                started.callback(self.client.close)
+            self.push(started.pop_all())
+        return self
+
+    def _join(self):
+        size = len(self.primaries)
+        for place, node in enumerate(self.primaries):
+            first, last = self.SLOTS * place // size, self.SLOTS * (place + 1) // size - 1
+            _cluster(node, "ADDSLOTSRANGE", first, last)
+            _cluster(node, "SET-CONFIG-EPOCH", place + 1)
+        for node, other in itertools.combinations(self.nodes, 2):
+            _cluster(node, "MEET", "127.0.0.1", other.port, other.settings["cluster_port"])
+        wait_until(lambda: all(b"cluster_state:ok" in _cluster(n, "INFO") for n in self.nodes))
+        for replica in self.nodes[size:]:
+            _cluster(replica, "REPLICATE", _cluster(self.nodes[0], "MYID"))
+            wait_for_replication(replica)
+            for node in self.primaries:
+                wait_until(lambda node=node: b"slave" in _cluster(node, "NODES"))
+
+    def owner(self, slot):
+        ranges = _cluster(self.nodes[0], "SLOTS")
+        port = next(node[1] for first, last, node, *_ in ranges if first <= slot <= last)
+        return next(node for node in self.nodes if node.port == port)
+
+    def migrate(self, slot, keys_at_once=100):
+        """Move a slot to the next primary, as redis-cli does. It yields after each step."""
+        source = self.owner(slot)
+        target = self.primaries[(self.primaries.index(source) + 1) % len(self.primaries)]
+        target_id = _cluster(target, "MYID")
+        _cluster(target, "SETSLOT", slot, "IMPORTING", _cluster(source, "MYID"))
+        _cluster(source, "SETSLOT", slot, "MIGRATING", target_id)
+        while keys := _cluster(source, "GETKEYSINSLOT", slot, keys_at_once):
+            yield
+            source.client.migrate("127.0.0.1", target.port, keys, 0, 10_000)
+        yield
+        for node in dict.fromkeys([target, source, *self.primaries]):
+            _cluster(node, "SETSLOT", slot, "NODE", target_id)
+
+
+def _cluster(node, *words):
+    return node.client.execute_command("CLUSTER", *words)
+
+
+def wait_for_replication(replica):
+    wait_until(lambda: replica.client.info("replication").get("master_link_status") == "up")
+
+
+def replica_of(primary, **settings):
+    return RedisServer(replicaof=f"127.0.0.1 {primary.port}", **settings)
+
+
+class _Sentinel(RedisServer):
+    def arguments(self):
+        path = Path(self.folder.name, "sentinel.conf")
+        lines = (f"{name} {value}\n" for name, value in self.settings.items() if name != "save")
+        path.write_text("".join(lines))
+        return [path, "--sentinel"]
+
+
+class Sentinels(contextlib.ExitStack):
+    """A primary, its replica and one sentinel. The URL first names a sentinel that is absent."""
+
+    SERVICE = "main"
+
+    def __init__(self, down_after_ms=1000, **settings):
+        super().__init__()
+        settings |= {"repl_diskless_sync_delay": 0}
+        primary = RedisServer(**settings)
+        self.nodes = [primary, replica_of(primary, **settings)]
+        self.sentinel = _Sentinel(
+            **{
+                f"sentinel monitor {self.SERVICE}": f"127.0.0.1 {primary.port} 1",
+                f"sentinel down-after-milliseconds {self.SERVICE}": down_after_ms,
+                f"sentinel failover-timeout {self.SERVICE}": 3000,
+            }
+        )
+        hosts = f"127.0.0.1:{free_port()},127.0.0.1:{self.sentinel.port}"
+        self.url = f"redis+sentinel://{hosts}/{self.SERVICE}"
+
+    def __enter__(self):
+        with contextlib.ExitStack() as started:
+            for node in self.nodes:
+                started.enter_context(node)
+            wait_for_replication(self.nodes[1])
+            started.enter_context(self.sentinel)
+            wait_until(self._replica_is_ready)
+            self.push(started.pop_all())
+        return self
+
+    def _replica_is_ready(self):
+        replicas = self.sentinel.client.sentinel_slaves(self.SERVICE)
+        return any(r["flags"] == "slave" and r["master-link-status"] == "ok" for r in replicas)
+
+    @property
+    def primary(self):
+        _, port = self.sentinel.client.sentinel_get_master_addr_by_name(self.SERVICE, True)
+        return next(node for node in self.nodes if node.port == port)
+
+    def replace_primary(self, *, kill):
+        """Returns the old primary once the sentinel names the other node."""
+        wait_until(self._replica_is_ready, 60)
+        old = self.primary
+        if kill:
+            old.kill()
+        else:
+            self.sentinel.client.execute_command("SENTINEL", "FAILOVER", self.SERVICE)
+        wait_until(lambda: self.primary is not old, 60)
+        return old
+
+    def rejoin(self, old):
+        """Start a killed primary again, as the replica."""
+        old.settings["replicaof"] = f"127.0.0.1 {self.primary.port}"
+        old.start()
+        wait_for_replication(old)
+
+
 @contextlib.contextmanager
 def one_node_cluster():
-    with RedisServer(cluster_enabled="yes", cluster_port=free_port()) as server:
-        server.client.execute_command("CLUSTER", "ADDSLOTSRANGE", 0, 16383)
-        wait_until(lambda: "ok" in str(server.client.execute_command("CLUSTER INFO"))[:30])
-        server.url = server.url.replace("redis://", "redis+cluster://")
-        yield server
+    with Cluster(1) as cluster:
+        (node,) = cluster.nodes
+        node.url = cluster.url
+        yield node
 
 
-TOPOLOGIES = {"standalone": RedisServer, "one-node-cluster": one_node_cluster}
+TOPOLOGIES = {
+    "standalone": RedisServer,
+    "one-node-cluster": one_node_cluster,
+    "three-node-cluster": Cluster,
+}
 
 
 def suite_server():

@@ -43,7 +43,9 @@ return function(token, revoke)
       return { {}, {}, {}, true, 0, 0 }, true
     end
   end
-  local revoked, latest = {}, revoke and batch.real_now or leases.CRASHED
+  -- If the caller's own lease has run out, Redis was probably away, and nobody could renew.
+  local may_revoke = revoke and (leases.score(token) or 0) > batch.real_now
+  local revoked, latest = {}, may_revoke and batch.real_now or leases.CRASHED
   for _, other in ipairs(redis.call("ZRANGE", keys.workers, "-inf", latest, "BYSCORE")) do
     if other ~= token and leases.holds(other) then
       leases.set(other, leases.CRASHED)
