@@ -50,12 +50,12 @@ def acquire(
     shard: Shard,
     token: str,
     needs: tuple[Need, ...],
-    priority: int,
+    lane: str,
     resumed: bool,
     task: tuple[str, str, str],
 ) -> tuple[Future[Admission | None], int]:
     """`task` is (ref, first entry, claim). Also returns its place in `Admission.started`."""
-    call = shard.channel.merge(_ACQUIRE, (token, needs, priority, resumed), task, 0)
+    call = shard.channel.merge(_ACQUIRE, (token, needs, lane, resumed), task, 0)
     return shard.channel.reply_to(call), len(call.items) // 3 - 1
 
 

@@ -47,9 +47,9 @@ def _claim(work: "Work") -> str:
 
 async def admit(work: "Work", needs: tuple[Need, ...]) -> bool:
     """Returns whether the work may start. If not, it has been parked."""
-    first, priority = work.shift.store.shards[0], work.priority
+    first, lane = work.shift.store.shards[0], lane_name(work.priority, work.lane[1:])
     task = (work.ref, work.first_entry, _claim(work))
-    reply, place = budgets.acquire(first, work.token, needs, priority, bool(work.history), task)
+    reply, place = budgets.acquire(first, work.token, needs, lane, bool(work.history), task)
     admission = await reply
     if admission is None:
         work.shift.lose_lease(work.token)
@@ -60,7 +60,7 @@ async def admit(work: "Work", needs: tuple[Need, ...]) -> bool:
         return True
     else:
         work.shard.channel.expect_lane(lane_name(FRONT, work.lane[1:]))
-        await work.let_go("park", lane_name(priority, work.lane[1:]))
+        await work.let_go("park", lane)
     return False
 
 

@@ -88,21 +88,26 @@ function budgets.never_fits(need)
 end
 
 -- What keeps a need from fitting now, if anything, and the time at which that alone will pass.
-function budgets.obstacle(need)
+-- `aside` is the {running, cost} to leave for others.
+function budgets.obstacle(need, aside)
   local budget, cost = budgets.get(need[1]), need[2]
   local used, limits = budget.used, budget.limits
   local concurrency = limits.concurrency or (need[3] > 0 and need[3])
   if (used.held_until or 0) > batch.now then
     return "held", used.held_until
-  elseif concurrency and used.running >= concurrency then
+  elseif concurrency and used.running + (aside and aside.running or 0) >= concurrency then
     return "concurrency"
   elseif cost == 0 then
     return nil
-  elseif limits.max_cost_units and used.cost + cost > limits.max_cost_units then
+  end
+  cost = cost + (aside and aside.cost or 0)
+  if limits.max_cost_units and used.cost + cost > limits.max_cost_units then
     return "max_cost_units"
-  elseif limits.rate and used.tokens - used.reserved < cost then
-    local short = used.reserved + cost - used.tokens
-    return "rate", batch.now + math.ceil(short * limits.per_ms / limits.rate)
+  elseif limits.rate and used.tokens < used.reserved + cost then
+    local wanted = used.reserved + cost
+    -- Time cannot fill a bucket past its burst; the end of a reservation will make room.
+    local wait_ms = math.ceil((wanted - used.tokens) * limits.per_ms / limits.rate)
+    return "rate", wanted <= limits.burst and batch.now + wait_ms or nil
   end
 end
 

@@ -1,42 +1,44 @@
 -- The lines in which tasks wait for budgets.
 --
--- Tasks with the same budgets and priority share a line, in order of their first entry. A line
+-- Tasks with the same budgets and lane share a line, in order of their first entry. A line
 -- stands at the one budget that stopped its head, so it delays nobody at the others. The lines
--- at a budget take turns, higher priorities more often. A head that budgets keep passing back
--- and forth comes to stand first at all of them, where older such heads precede newer ones.
+-- at a budget take turns, higher priorities more often.
+--
+-- A head that budgets keep passing back and forth comes to insist: its line stands first at all
+-- of them, behind those that insisted earlier. Others may then use only what it does not need.
 local batch, budgets = use("batch"), use("budgets")
 local lines = {}
 local STRIDE = { [0] = 512, [1] = 64, [2] = 8, [3] = 1 }
 local MOST_MOVES = 3
 
-local function first_with(key, prefix)
+local function member_after(key, prefix, skipped)
   local found = redis.call(
-    "ZRANGE", key, "[" .. prefix .. "\n", "(" .. prefix .. "\v", "BYLEX", "LIMIT", 0, 1
+    "ZRANGE", key, "[" .. prefix .. "\n", "(" .. prefix .. "\v", "BYLEX", "LIMIT", skipped, 1
   )[1]
   return found and string.match(found, "\n([^\n]*)$")
 end
 
-function lines.name(needs, priority)
-  local parts = { priority }
+function lines.name(needs, lane)
+  local parts = { lane }
   for _, need in ipairs(needs) do
     parts[#parts + 1] = need[1]
   end
   return table.concat(parts, "\t")
 end
 
--- Returns {name, at, turn, rank, moves}, or nil if nobody waits in that line.
+-- Returns {name, at, turn, rank, moves}, or nil if the line stands nowhere. One that insists
+-- also has `head`, and its `costs` by budget.
 function lines.get(name)
   local stored = redis.call("HGET", keys.line_places, name)
   return stored and cmsgpack.unpack(stored) or nil
 end
 
-function lines.first_at(budget_name)
-  local name = first_with(keys.turns, budget_name)
-  return name and lines.get(name)
+function lines.at(budget_name, skipped)
+  return lines.get(member_after(keys.turns, budget_name, skipped))
 end
 
-function lines.head(line)
-  return first_with(keys.lines, line.name)
+function lines.head(name)
+  return member_after(keys.lines, name, 0)
 end
 
 local function turn_member(line, budget_name)
@@ -68,16 +70,16 @@ function lines.queue_at(name, budget_name, moves)
   stand({ name = name, at = { budget_name }, turn = turn, rank = rank, moves = moves or 0 })
 end
 
-function lines.move(line, budget_name, needs)
+function lines.move(line, budget_name, head)
   lines.leave(line)
   if line.moves < MOST_MOVES then
     return lines.queue_at(line.name, budget_name, line.moves + 1)
   end
-  local at = {}
-  for position, need in ipairs(needs) do
-    at[position] = need[1]
+  local at, costs = {}, {}
+  for position, need in ipairs(head.needs) do
+    at[position], costs[need[1]] = need[1], need[2]
   end
-  stand({ name = line.name, at = at, rank = "0" .. batch.stamp(), moves = line.moves })
+  stand({ name = line.name, at = at, rank = "0" .. batch.stamp(), head = head.ref, costs = costs })
 end
 
 local function member(ticket)
@@ -91,9 +93,14 @@ local function count_waiting(ticket, change)
   end
 end
 
-function lines.join(ticket)
-  redis.call("ZADD", keys.lines, 0, member(ticket))
-  count_waiting(ticket, 1)
+-- The tickets are all of one line.
+function lines.join(tickets)
+  local members = {}
+  for position, ticket in ipairs(tickets) do
+    members[2 * position - 1], members[2 * position] = "0", member(ticket)
+  end
+  use("many").write("ZADD", keys.lines, members)
+  count_waiting(tickets[1], #tickets)
 end
 
 function lines.quit(ticket)

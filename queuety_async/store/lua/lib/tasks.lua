@@ -81,12 +81,9 @@ end
 
 -- A budget has room for this task. The grant may outrun the parking, so it leaves a mark.
 function tasks.wake(ref)
-  local lane = unpark(ref)
-  if not lane then
+  if not unpark(ref) then
     redis.call("HSET", keys.parked, ref, WOKEN)
     use("timers").set("woken\n" .. ref, batch.now + WOKEN_KEPT_MS)
-  elseif redis.call("HEXISTS", keys.queues, "paused\n" .. lanes.queue(lane)) == 1 then
-    use("outbox").add("forget", ref, {}, 0)
   end
 end
 

@@ -1,7 +1,7 @@
 -- Take budgets for tasks that have the same needs, all or none for each, or put them in line.
 --
 -- `items` is {ref, first entry, claim, ...}; a claim names one attempt. A `resumed` task may
--- already have a place in line or a reservation.
+-- already have a place in line or a reservation. `lane` is the tasks' own, never the front one.
 --
 -- Reply  {for each task whether it may start, "" or why none ever can}, or nil if the lease
 --        is lost
@@ -21,26 +21,33 @@ local function never_fits(needs)
   end
 end
 
-return function(token, needs, priority, resumed, items)
+return function(token, needs, lane, resumed, items)
   if not use("leases").holds(token) then
     return nil
   end
   local never = never_fits(needs)
-  local line, packed_needs = lines.name(needs, priority), cmsgpack.pack(needs)
-  local started, held = {}, {}
+  local line, packed_needs = lines.name(needs, lane), cmsgpack.pack(needs)
+  local started, held, waiting, stopped_at = {}, {}, {}, nil
   for position = 1, #items, 3 do
-    local ref = items[position]
-    local entitled = resumed and tickets.forget(ref)
-    local blocker = never or tickets.blocker(needs, nil, entitled)
+    local ref, blocker = items[position], never
+    if resumed and tickets.forget(ref) then
+      blocker = blocker or tickets.shortage(needs)
+    else
+      blocker = blocker or stopped_at or tickets.blocker(needs, line)
+    end
     if not blocker then
       budgets.occupy(needs, 1)
       held[#held + 1] = holders.name(token, items[position + 2])
       held[#held + 1] = packed_needs
     elseif not never then
       local order = order_of(items[position + 1])
-      tickets.enlist({ ref = ref, needs = needs, line = line, order = order }, blocker)
+      waiting[#waiting + 1] = { ref = ref, needs = needs, line = line, order = order }
+      stopped_at = blocker
     end
     started[#started + 1] = not blocker
+  end
+  if stopped_at then
+    tickets.enlist(waiting, stopped_at)
   end
   many.write("HSET", keys.holders, held)
   return { started, never or "" }

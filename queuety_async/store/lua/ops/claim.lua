@@ -8,7 +8,7 @@
 --        Histories and details are {position, text, ...}. A spec is false unless the task is a
 --        job; a job that is no longer pending has the detail "stale".
 local job_states, lanes, many = use("job_states"), use("lanes"), use("many")
-local PASSES = 50
+local PASSES, HISTORY = 50, "^%d+,[0-3],%d+%-%d+$"
 
 local function read(lane, token, count)
   local key = lanes.key(lane)
@@ -53,7 +53,7 @@ local function to_claim(source, found)
   for position, entry in ipairs(found) do
     local fields = entry[2]
     entries[position], refs[position] = entry[1], fields[2] or ""
-    if fields[4] then
+    if fields[4] and string.find(fields[4], HISTORY) then
       histories[#histories + 1] = position
       histories[#histories + 1] = fields[4]
     end

@@ -16,5 +16,6 @@ return function(ref)
       reasons[#reasons + 1] = obstacle
     end
   end
-  return reasons[1] and reasons or { use("lines").get(ticket.line).at[1], "turn" }, true
+  local line = use("lines").get(ticket.line)
+  return reasons[1] and reasons or { line and line.at[1] or ticket.needs[1][1], "turn" }, true
 end

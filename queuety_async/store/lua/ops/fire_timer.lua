@@ -35,7 +35,7 @@ function kinds.budget(name)
 end
 
 function kinds.reservation(ref)
-  use("tickets").forget(ref)
+  use("tickets").expire(ref)
 end
 
 function kinds.woken(ref)

@@ -1,20 +1,28 @@
 -- Let go of a claimed task without running it: "drop" it, "park" it, or "move" it to a lane.
 --
 -- Reply  false if the lease is lost and nothing was written
-local tasks = use("tasks")
+local lanes, tasks = use("lanes"), use("tasks")
+
+-- The claim marked the entry as a processing job, though there may be no such job. Its ref is
+-- read from the entry, since the worker cannot send back one that is not text.
+local function unmark(lane, entry)
+  local found = redis.call("XRANGE", lanes.key(lane), entry, entry)[1]
+  if found and redis.call("HEXISTS", keys.jobs, found[2][2]) == 0 then
+    redis.call("HDEL", keys.job_states, found[2][2])
+  end
+end
 
 return function(token, lane, entry, ref, how, destination, history)
   if not use("leases").holds(token) then
     return false
   end
-  use("lanes").finish(lane, entry)
+  lanes.finish(lane, entry)
   if how == "park" then
     tasks.park(destination, ref, history)
   elseif how == "move" then
     tasks.push(destination, ref, history)
-  elseif redis.call("HEXISTS", keys.jobs, ref) == 0 then
-    -- The claim marked it as processing, though its job had been deleted.
-    redis.call("HDEL", keys.job_states, ref)
+  else
+    unmark(lane, entry)
   end
   return true
 end
