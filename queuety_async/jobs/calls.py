@@ -2,13 +2,23 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
-from typing import Any, Concatenate, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
+from typing import (
+    Any,
+    Concatenate,
+    Literal,
+    ParamSpec,
+    Protocol,
+    TypeAlias,
+    TypeVar,
+    Unpack,
+    overload,
+)
 
 from queuety_async.jobs import reading
 from queuety_async.jobs.control import control
 from queuety_async.jobs.handle import JobHandle
 from queuety_async.jobs.handler import JobHandler
-from queuety_async.jobs.job import Job
+from queuety_async.jobs.job import Job, JobFunction
 from queuety_async.kernel.context import Context
 from queuety_async.kernel.handlers import name_for
 from queuety_async.kernel.runtime import Calls
@@ -25,6 +35,12 @@ from queuety_async.store.shard import Shard
 
 P = ParamSpec("P")
 R = TypeVar("R")
+Returned = TypeVar("Returned", covariant=True)
+Later: TypeAlias = Coroutine[Any, Any, R]
+
+
+class TakesContext(Protocol[P, Returned]):
+    def __call__(self, ctx: Context, *args: P.args, **kwargs: P.kwargs) -> Returned: ...
 
 
 class JobDecorator(Protocol):
@@ -32,27 +48,31 @@ class JobDecorator(Protocol):
 
     @overload
     def __call__(
-        self, function: Callable[Concatenate[Context, P], Coroutine[Any, Any, R]], /
-    ) -> Job[P, R]: ...
+        self, function: TakesContext[P, Later[R]], /
+    ) -> JobFunction[P, R, Concatenate[Context, P], Later[R]]: ...
     @overload
-    def __call__(self, function: Callable[P, Coroutine[Any, Any, R]], /) -> Job[P, R]: ...
+    def __call__(self, function: Callable[P, Later[R]], /) -> JobFunction[P, R, P, Later[R]]: ...
     @overload
-    def __call__(self, function: Callable[Concatenate[Context, P], R], /) -> Job[P, R]: ...
+    def __call__(
+        self, function: TakesContext[P, R], /
+    ) -> JobFunction[P, R, Concatenate[Context, P], R]: ...
     @overload
-    def __call__(self, function: Callable[P, R], /) -> Job[P, R]: ...
+    def __call__(self, function: Callable[P, R], /) -> JobFunction[P, R, P, R]: ...
 
 
 class JobCalls(Calls):
     @overload
     def job(
-        self, function: Callable[Concatenate[Context, P], Coroutine[Any, Any, R]], /
-    ) -> Job[P, R]: ...
+        self, function: TakesContext[P, Later[R]], /
+    ) -> JobFunction[P, R, Concatenate[Context, P], Later[R]]: ...
     @overload
-    def job(self, function: Callable[P, Coroutine[Any, Any, R]], /) -> Job[P, R]: ...
+    def job(self, function: Callable[P, Later[R]], /) -> JobFunction[P, R, P, Later[R]]: ...
     @overload
-    def job(self, function: Callable[Concatenate[Context, P], R], /) -> Job[P, R]: ...
+    def job(
+        self, function: TakesContext[P, R], /
+    ) -> JobFunction[P, R, Concatenate[Context, P], R]: ...
     @overload
-    def job(self, function: Callable[P, R], /) -> Job[P, R]: ...
+    def job(self, function: Callable[P, R], /) -> JobFunction[P, R, P, R]: ...
     @overload
     def job(self, /, *, name: str | None = None, **options: Unpack[Options]) -> JobDecorator: ...
 
@@ -63,7 +83,7 @@ class JobCalls(Calls):
 
         def declare(source: Callable[..., Any]) -> Job[Any, Any]:
             handler = JobHandler(name_for("job", source, name), source, options)
-            return Job(self._runtime, self._runtime.registry.add(handler))
+            return JobFunction(self._runtime, self._runtime.registry.add(handler))
 
         return declare if function is None else declare(function)
 

@@ -1,5 +1,6 @@
 """A job's function, with the checking of its arguments and result."""
 
+import hashlib
 import inspect
 from collections.abc import Callable, Mapping
 from functools import cached_property
@@ -77,6 +78,16 @@ class JobHandler(Runnable):
                 )
             kwargs = named | dict(kwargs)
         return codec.encode_as(kwargs, self._read_struct, self._arguments_of)
+
+    def fingerprint(self, encoded: str) -> str:
+        """The same for equal arguments, whatever their order and whether defaults were given."""
+        typed = self.read_arguments(encoded)
+        telling = {
+            name: sorted(value, key=repr) if isinstance(typed[name], set | frozenset) else value
+            for name, value in codec.decode(encoded).items()
+            if typed[name] != self.parameters[name].default
+        }
+        return hashlib.sha256(msgspec.json.encode(telling, order="sorted")).hexdigest()[:32]
 
     def encode_result(self, result: Any) -> str:
         return codec.encode_as(result, self.read_result, self._result_of)

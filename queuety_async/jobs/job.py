@@ -2,17 +2,16 @@
 
 import asyncio
 import functools
-import hashlib
 from collections.abc import Iterable, Mapping
 from datetime import datetime
-from typing import Any, Generic, ParamSpec, Self, TypeVar, Unpack
+from typing import Any, Generic, ParamSpec, Self, TypeVar, Unpack, cast
 
 import msgspec
 
 from queuety_async.jobs.handle import JobHandle
 from queuety_async.jobs.handler import JobHandler
 from queuety_async.kernel.runtime import Runtime
-from queuety_async.model import checks, codec
+from queuety_async.model import checks
 from queuety_async.model.checks import Duration
 from queuety_async.model.enums import Priority
 from queuety_async.model.errors import DefinitionError, InvalidValue, StoreError
@@ -25,6 +24,8 @@ from queuety_async.store.shard import Shard
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
+OwnParameters = ParamSpec("OwnParameters")
+Returned = TypeVar("Returned")
 
 _BULK_JOBS, _BULK_BYTES = 500, 500_000
 
@@ -44,7 +45,7 @@ class Job(Generic[Parameters, Result]):
         overrides: Policy = Policy(),  # noqa: B008
         timing: Timing = Timing(),  # noqa: B008
     ) -> None:
-        functools.update_wrapper(self, handler.source, updated=())
+        functools.update_wrapper(cast(Any, self), handler.source, updated=())
         self.name = handler.name
         self._runtime = runtime
         self._handler = handler
@@ -58,10 +59,6 @@ class Job(Generic[Parameters, Result]):
         self._stored_policy = None if stored == Policy() else stored
         self._is_plain = timing == Timing()
         self._around = self._spec_around(None, None)
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        """Call the function here and now, with no queue."""
-        return self._handler.source(*args, **kwargs)
 
     def with_options(
         self,
@@ -180,8 +177,7 @@ class Job(Generic[Parameters, Result]):
             return f"{self.name}\n={unique}"
         if not (unique or self._timing.debounce):
             return None
-        canonical = msgspec.json.encode(codec.decode(arguments), order="sorted")
-        return f"{self.name}\n#{hashlib.sha256(canonical).hexdigest()[:32]}"
+        return f"{self.name}\n#{self._handler.fingerprint(arguments)}"
 
     def _plan(self, shard: Shard, arguments: str) -> tuple[Shard, str, jobs.Job]:
         """A key decides the shard; otherwise it is the one given."""
@@ -201,3 +197,11 @@ class Job(Generic[Parameters, Result]):
             raise DefinitionError("a job in after() cannot have delay, at, unique or debounce.")
         arguments = tuple(self._handler.parameters)
         return TimerJob(self.name, self.queue, self.priority, arguments, self._stored_policy)
+
+
+class JobFunction(Job[Parameters, Result], Generic[Parameters, Result, OwnParameters, Returned]):
+    """A job that can still be called as the function that it was."""
+
+    def __call__(self, *args: OwnParameters.args, **kwargs: OwnParameters.kwargs) -> Returned:
+        """Call the function here and now, with no queue."""
+        return cast(Returned, self._handler.source(*args, **kwargs))

@@ -119,6 +119,8 @@ class ScheduleCalls(Calls):
 
         `values` are the job's arguments or the run's first state.
         """
+        if not isinstance(values, Mapping | None):
+            raise DefinitionError(f"a schedule's values are a dict, not {checks.shown(values)}.")
         values = dict(values or {})
         try:
             if isinstance(target, Job):

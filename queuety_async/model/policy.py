@@ -106,7 +106,10 @@ def _keys_in(template: str) -> list[str]:
 def _group(template: object, owner: str) -> str:
     checked = checks.name(template, f"a concurrency_group of {owner}", DefinitionError)
     try:
-        plain = all(key.isidentifier() for key in _keys_in(checked))
+        plain = all(
+            key is None or (key.isidentifier() and not (style or conversion))
+            for _, key, style, conversion in string.Formatter().parse(checked)
+        )
     except ValueError:
         plain = False
     if not plain:
