@@ -1,0 +1,87 @@
+"""The templates' filters: how values, times and amounts read on a page."""
+
+import re
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+from markupsafe import Markup, escape
+
+_LONGEST = 20_000
+_TOKENS = re.compile(
+    r'(?P<key>"(?:[^"\\]|\\.)*+"(?=:))|(?P<string>"(?:[^"\\]|\\.)*+"?)'
+    r"|(?P<number>-?[0-9][0-9.eE+-]*)|(?P<word>true|false|null)|[^\"0-9tfn-]+|.",
+    re.DOTALL,
+)
+_UNITS = ((86_400, "d"), (3_600, "h"), (60, "min"), (1, "s"))
+# The first word that a status or a type of event contains gives its colour.
+_TONES = {
+    "bad": ("failed", "buried", "error", "critical", "exception"),
+    "warn": ("rejected", "interrupted", "paused", "warning", "timer"),
+    "good": ("completed",),
+    "busy": ("running", "processing", "transitioned", "received"),
+    "wait": ("waiting", "pending"),
+}
+
+
+def json(value: Any, longest: int = _LONGEST) -> Markup:
+    """Indented and coloured. Every piece is escaped before it is wrapped."""
+    text = msgspec.json.format(msgspec.json.encode(value).decode())
+    pieces = (
+        f'<span class="{m.lastgroup}">{escape(m[0])}</span>' if m.lastgroup else escape(m[0])
+        for m in _TOKENS.finditer(text[:longest])
+    )
+    return Markup("".join(pieces)) + _rest(text, longest)
+
+
+def clipped(text: str, longest: int = _LONGEST) -> Markup:
+    return escape(text[:longest]) + _rest(text, longest)
+
+
+def _rest(text: str, longest: int) -> Markup:
+    note = Markup('<span class="rest">… {:,} more characters, which the API gives</span>')
+    return note.format(len(text) - longest) if len(text) > longest else Markup()
+
+
+def brief(value: Any, longest: int = 120) -> str:
+    text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
+    return text if len(text) <= longest else text[: longest - 1] + "…"
+
+
+def span(seconds: float) -> str:
+    if seconds < 1:
+        return f"{seconds * 1000:.2f} ms" if 0 < seconds < 0.01 else f"{seconds * 1000:.0f} ms"
+    if seconds < 10:
+        return f"{seconds:.2g} s"
+    size, unit = next(each for each in _UNITS if seconds >= each[0])
+    return f"{seconds // size:.0f} {unit}"
+
+
+def ago(moment: datetime) -> Markup:
+    seconds = (datetime.now(UTC) - moment).total_seconds()
+    distance = span(round(abs(seconds)))
+    text = (
+        "just now" if abs(seconds) < 2 else f"{distance} ago" if seconds > 0 else f"in {distance}"
+    )
+    tag = Markup('<time datetime="{}" title="{}">{}</time>')
+    return tag.format(moment.isoformat(), exact(moment), text)
+
+
+def exact(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%d %H:%M:%S}.{moment.microsecond // 1000:03} UTC"
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if value == int(value) or value >= 100 else f"{value:,.2f}"
+
+
+def words(name: str) -> str:
+    return str(name).replace("_", " ").capitalize()
+
+
+def tone(name: Any) -> str:
+    found = (tone for tone, parts in _TONES.items() if any(part in str(name) for part in parts))
+    return next(found, "plain")
+
+
+FILTERS = {f.__name__: f for f in (json, clipped, brief, span, ago, exact, number, words, tone)}

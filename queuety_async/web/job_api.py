@@ -1,0 +1,170 @@
+"""The JSON routes about jobs, dead letters, queues, budgets, workers and schedules."""
+
+from typing import Any
+
+import msgspec
+from msgspec import UNSET, UnsetType
+
+from queuety_async import JobInfo, JobNotFound, NotFound
+from queuety_async.model import checks
+from queuety_async.web.messages import Reply, Request, Strict, as_json
+from queuety_async.web.routing import Routes
+from queuety_async.web.run_api import Paging, paged
+
+routes = Routes()
+
+
+class Enqueue(Strict):
+    name: str
+    arguments: dict[str, Any] = msgspec.field(default_factory=dict)
+    queue: str | None = None
+    priority: str | int | None = None
+    delay: float | None = None
+    unique: str | bool | None = None
+
+
+class JobListing(msgspec.Struct):
+    queue: str | None = None
+    status: str = "pending"
+    limit: int = 50
+
+
+class DeadListing(Paging):
+    queue: str | None = None
+
+
+class OfQueue(Strict):
+    queue: str | None = None
+
+
+class Purge(OfQueue):
+    older_than: float = 0
+
+
+class Budget(OfQueue):
+    group: str | None = None
+
+
+class Limits(Budget):
+    concurrency: int | UnsetType | None = UNSET
+    max_cost_units: int | UnsetType | None = UNSET
+    rate: float | UnsetType | None = UNSET
+    per: float | UnsetType | None = UNSET
+    burst: float | UnsetType | None = UNSET
+
+
+class Window(msgspec.Struct):
+    minutes: int = 60
+
+
+@routes.on("POST", "/api/jobs")
+async def enqueue(request: Request) -> Reply:
+    asked = msgspec.structs.asdict(request.json(Enqueue))
+    name, arguments = asked.pop("name"), asked.pop("arguments")
+    job = request.app.job_named(name)
+    if job is None:
+        raise NotFound(f"this app declares no job {checks.shown(name)}.")
+    options = {option: value for option, value in asked.items() if value is not None}
+    (handle,) = await job.with_options(**options).enqueue_many([arguments])
+    return as_json({"id": handle.id}, 201)
+
+
+@routes.on("GET", "/api/jobs")
+async def list_jobs(request: Request) -> Any:
+    asked = request.options(JobListing)
+    jobs = await request.app.list_jobs(asked.queue, status=asked.status, limit=asked.limit)
+    return {"items": list(jobs)}
+
+
+@routes.on("GET", "/api/jobs/{job_id}")
+async def job_status(request: Request, job_id: str) -> JobInfo:
+    info = await request.app.job_status(job_id)
+    if info is None:
+        raise JobNotFound(job_id[:100])
+    return info
+
+
+@routes.on("POST", "/api/jobs/{job_id}/cancel")
+async def cancel_job(request: Request, job_id: str) -> None:
+    await request.app.cancel_job(job_id)
+
+
+@routes.on("POST", "/api/jobs/{job_id}/retry")
+async def retry_job(request: Request, job_id: str) -> None:
+    await request.app.retry_job(job_id)
+
+
+@routes.on("DELETE", "/api/jobs/{job_id}")
+async def purge_job(request: Request, job_id: str) -> None:
+    await request.app.purge_job(job_id)
+
+
+@routes.on("GET", "/api/dead-letters")
+async def dead_letters(request: Request) -> Any:
+    asked = request.options(DeadListing)
+    page = await request.app.dead_letters(asked.queue, limit=asked.limit, cursor=asked.cursor)
+    return paged(page)
+
+
+@routes.on("POST", "/api/dead-letters/retry")
+async def retry_dead_letters(request: Request) -> Any:
+    return {"count": await request.app.retry_dead_letters(request.json(OfQueue).queue)}
+
+
+@routes.on("POST", "/api/dead-letters/purge")
+async def purge_dead_letters(request: Request) -> Any:
+    asked = request.json(Purge)
+    return {"count": await request.app.purge_dead_letters(asked.queue, older_than=asked.older_than)}
+
+
+@routes.on("GET", "/api/queues")
+async def list_queues(request: Request) -> Any:
+    return {"items": await request.app.list_queues()}
+
+
+@routes.on("GET", "/api/queues/{queue:path}")
+async def queue_stats(request: Request, queue: str) -> Any:
+    return await request.app.queue_stats(queue)
+
+
+@routes.on("POST", "/api/queues/{queue:path}/pause")
+async def pause_queue(request: Request, queue: str) -> None:
+    await request.app.pause_queue(queue)
+
+
+@routes.on("POST", "/api/queues/{queue:path}/resume")
+async def resume_queue(request: Request, queue: str) -> None:
+    await request.app.resume_queue(queue)
+
+
+@routes.on("GET", "/api/budgets")
+async def list_budgets(request: Request) -> Any:
+    return {"items": await request.app.list_budgets()}
+
+
+@routes.on("POST", "/api/budgets")
+async def set_budget(request: Request) -> Any:
+    asked = request.json(Limits)
+    await request.app.set_budget(**msgspec.structs.asdict(asked))
+    return await request.app.budget_usage(group=asked.group, queue=asked.queue)
+
+
+@routes.on("DELETE", "/api/budgets")
+async def delete_budget(request: Request) -> None:
+    asked = request.options(Budget)
+    await request.app.delete_budget(group=asked.group, queue=asked.queue)
+
+
+@routes.on("GET", "/api/workers")
+async def list_workers(request: Request) -> Any:
+    return {"items": await request.app.list_workers()}
+
+
+@routes.on("GET", "/api/schedules")
+async def list_schedules(request: Request) -> Any:
+    return {"items": await request.app.list_schedules()}
+
+
+@routes.on("GET", "/api/handlers")
+async def handler_stats(request: Request) -> Any:
+    return {"items": await request.app.handler_stats(request.options(Window).minutes)}

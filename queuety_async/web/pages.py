@@ -1,0 +1,135 @@
+"""The debugger's overview, its lists, and the page of a job."""
+
+import asyncio
+import contextlib
+from collections import Counter, defaultdict
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from queuety_async import MachineCount, NotFound, StateMachineStatus
+from queuety_async.model import checks
+from queuety_async.web.job_api import DeadListing, JobListing, job_status
+from queuety_async.web.messages import Reply, Request, redirect
+from queuety_async.web.rendering import page
+from queuety_async.web.routing import Routes
+from queuety_async.web.run_api import Paging
+from queuety_async.web.runs import KINDS, Listing, any_run, list_runs
+
+routes = Routes()
+
+_MOST_BUDGETS = 100
+
+
+class Search(msgspec.Struct):
+    q: str = ""
+
+
+def _by_name(counts: list[MachineCount]) -> dict[str, Counter[str]]:
+    totals = defaultdict[str, Counter[str]](Counter)
+    for each in counts:
+        totals[each.name][each.status] += each.count
+    return dict(totals)
+
+
+@routes.on("GET", "/")
+async def overview(request: Request) -> Reply:
+    app = request.app
+    reads = {
+        "counts": app.machine_counts(),
+        "queues": app.list_queues(),
+        "workers": app.list_workers(),
+        "budgets": app.list_budgets(limit=_MOST_BUDGETS + 1),
+        "handlers": app.handler_stats(),
+        "schedules": app.list_schedules(),
+    }
+    found: dict[str, Any] = dict(zip(reads, await asyncio.gather(*reads.values()), strict=True))
+    machines = _by_name(found.pop("counts"))
+    totals = sum(machines.values(), Counter[str]())
+    return page(
+        request,
+        "overview.html",
+        machines=machines,
+        totals=totals,
+        most_budgets=_MOST_BUDGETS,
+        **found,
+    )
+
+
+async def _runs(kind: str, request: Request) -> Reply:
+    app, asked = request.app, request.options(Listing)
+    rows, counts = await asyncio.gather(list_runs(app, kind, asked), app.machine_counts())
+    counts = counts if kind == "machine" else []
+    named = [each for each in counts if asked.name in (None, each.name)]
+    sizes = Counter[str]()
+    for each in named:
+        if asked.state in (None, each.current_state) and (
+            asked.version in (None, each.definition_version)
+        ):
+            sizes[each.status] += each.count
+    startable = [name for name, each in app.registered.items() if each.build().kind == kind]
+    return page(
+        request,
+        "runs.html",
+        kind=kind,
+        rows=rows,
+        asked=asked,
+        statuses=list(StateMachineStatus),
+        sizes=sizes,
+        startable=startable,
+        names=sorted({*startable, *(each.name for each in (*counts, *rows))}),
+        states=sorted({each.current_state for each in named}),
+        versions=sorted({each.definition_version or "" for each in (*named, *rows)} - {""}),
+    )
+
+
+for _kind in KINDS:
+    routes.on("GET", f"/{_kind}s")(partial(_runs, _kind))
+
+
+@routes.on("GET", "/jobs")
+async def jobs(request: Request) -> Reply:
+    app, asked = request.app, request.options(JobListing)
+    rows, queues = await asyncio.gather(
+        app.list_jobs(asked.queue, status=asked.status, limit=asked.limit), app.list_queues()
+    )
+    return page(request, "jobs.html", rows=rows, asked=asked, queues=queues)
+
+
+@routes.on("GET", "/jobs/{job_id}")
+async def job(request: Request, job_id: str) -> Reply:
+    return page(request, "job.html", job=await job_status(request, job_id))
+
+
+@routes.on("GET", "/dead-letters")
+async def dead_letters(request: Request) -> Reply:
+    app, asked = request.app, request.options(DeadListing)
+    rows, queues = await asyncio.gather(
+        app.dead_letters(asked.queue, limit=asked.limit, cursor=asked.cursor), app.list_queues()
+    )
+    total = sum(each.dead for each in queues if asked.queue in (None, each.queue))
+    return page(request, "dead_letters.html", rows=rows, asked=asked, queues=queues, total=total)
+
+
+@routes.on("GET", "/undelivered")
+async def undelivered(request: Request) -> Reply:
+    asked = request.options(Paging)
+    rows = await request.app.undelivered_events(asked.limit, cursor=asked.cursor)
+    return page(request, "undelivered.html", rows=rows, asked=asked)
+
+
+@routes.on("GET", "/find")
+async def find(request: Request) -> Reply:
+    """Go to what has this id, or to a registered definition's run that has this key."""
+    app, text = request.app, request.options(Search).q.strip()
+    if not text:
+        return redirect("./")
+    with contextlib.suppress(NotFound):
+        return redirect(f"{(await any_run(app, text)).kind}s/{text}")
+    if await app.job_status(text):
+        return redirect(f"jobs/{text}")
+    for builder in app.registered.values():
+        if run_id := await builder.find(text):  # type: ignore[attr-defined]
+            return redirect(f"{builder.build().kind}s/{run_id}")
+    raise NotFound(f"no machine, workflow or job has the id or key {checks.shown(text)}.")

@@ -1,0 +1,93 @@
+"""The debugger's page of one run. It reads a bounded window, so a long history costs no more."""
+
+import asyncio
+from itertools import islice
+from typing import Any
+
+import msgspec
+
+from queuety_async import Chunk, NotFound, TimelineEvent
+from queuety_async.web import diagram, run_api
+from queuety_async.web.difference import changes
+from queuety_async.web.messages import Reply, Request
+from queuety_async.web.rendering import page
+from queuety_async.web.routing import Routes
+from queuety_async.web.runs import ENDED, Run
+
+routes = Routes()
+
+_LISTED, _JUMP, _FOLLOWED = 100, 50, 2_000
+_MOST_CHANGES = _MOST_ARTIFACTS = 100
+
+
+class Place(msgspec.Struct):
+    """No `at` means the newest event, and a page that keeps up with the run."""
+
+    at: int | None = None
+
+
+class ArtifactKey(msgspec.Struct):
+    key: str
+
+
+def _input_of(selected: TimelineEvent, earlier: list[TimelineEvent]) -> Any:
+    """An attempt's input is on the event that starts it. Its state has a panel of its own."""
+    if selected.event.startswith("action_") and selected.input is None:
+        attempt = ("action_started", selected.job_id, selected.attempt)
+        starts = (e for e in reversed(earlier) if (e.event, e.job_id, e.attempt) == attempt)
+        selected = next(starts, selected)
+    if selected.event == "action_started" and isinstance(selected.input, dict):
+        return {name: value for name, value in selected.input.items() if name != "state"}
+    return selected.input
+
+
+@run_api.on_run("GET", "", routes, base="")
+async def run_page(request: Request, run: Run) -> Reply:
+    pinned = request.options(Place).at
+    status = await run.status()
+    newest = int(status.cursor)
+    at = newest if pinned is None else pinned
+    if not 1 <= at <= newest:
+        raise NotFound(f"this {run.kind} has no event {at}; its ids run from 1 to {newest}.")
+    # It moves in jumps, so that the list holds still while one steps through it.
+    last = min(newest, (at // _JUMP + 1) * _JUMP + _JUMP // 2)
+    skipped = max(0, last - _FOLLOWED)
+    definition, window, shown, artifacts = await asyncio.gather(
+        run.read("definition"),
+        run.read("timeline", last - skipped, skipped, with_state=False),
+        run.read("timeline", 1, at - 1),
+        run.read("artifacts"),
+    )
+    (selected,) = shown
+    earlier = [event for event in window if event.id <= at]
+    journey = diagram.follow(earlier)
+    picture, taken = diagram.draw(definition, journey.moves)
+    diff = changes(selected.state_before or {}, selected.state_after or {})
+    return page(
+        request,
+        "run.html",
+        run=run,
+        status=status,
+        ended=status.status in ENDED,
+        newest=newest,
+        pinned=pinned,
+        skipped=skipped,
+        events=window[-_LISTED:],
+        selected=selected,
+        given=_input_of(selected, earlier),
+        streamed=[chunk for chunk in selected.chunks if isinstance(chunk, Chunk)],
+        changes=list(islice(diff, _MOST_CHANGES + 1)),
+        most_changes=_MOST_CHANGES,
+        artifacts=artifacts,
+        most_artifacts=_MOST_ARTIFACTS,
+        picture=picture,
+        journey=journey,
+        taken=taken,
+        line=diagram.LINE,
+    )
+
+
+@run_api.on_run("GET", "/artifact", routes, base="")
+async def artifact_page(request: Request, run: Run) -> Reply:
+    artifact = await run_api.artifact(request, run, request.options(ArtifactKey).key)
+    return page(request, "artifact.html", run=run, artifact=artifact)

@@ -1,0 +1,121 @@
+"""A run as server-sent events. Each frame's id is a cursor, so a reader resumes exactly."""
+
+import itertools
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from contextlib import aclosing
+from typing import Any, Literal, TypeAlias, get_args
+
+import anyio
+import msgspec
+
+from queuety_async import Chunk, InvalidCursor, InvalidValue, Queuety, StoreError, TimelineEvent
+from queuety_async.model import checks
+from queuety_async.web import problems
+from queuety_async.web.messages import Reply
+from queuety_async.web.runs import ENDED, Run, any_run
+
+Detail: TypeAlias = Literal["names", "events", "state"]
+
+_TICK_SECONDS, _TICKS_PER_KEEP_ALIVE = 0.5, 30
+_HEADERS = {
+    "content-type": "text/event-stream",
+    "cache-control": "no-store, no-transform",
+    "x-accel-buffering": "no",
+}
+
+
+def resume_point(headers: Mapping[str, str], query: Mapping[str, str]) -> str | None:
+    """A browser that reconnects repeats its first URL, so the header has to win."""
+    return headers.get("last-event-id") or query.get("after") or None
+
+
+async def open_stream(run: Run, after: str | None, detail: Detail) -> Reply:
+    """Raises for what can be known before the reply starts."""
+    status = await run.status()
+    event_id, _, chunk = (after or "0").partition(".")
+    numbers = [event_id, chunk] if "." in (after or "") else [event_id]
+    well_formed = all(n.isascii() and n.isdigit() and len(n) < 16 for n in numbers)
+    if not well_formed or int(event_id) > int(status.cursor):
+        raise InvalidCursor(f"{checks.shown(after)} is not the id of an event of this stream.")
+    if status.status in ENDED and after == status.cursor:
+        # The one reply after which an EventSource stops reconnecting.
+        return Reply(status=204)
+    return Reply(_frames(run, after, detail), headers=dict(_HEADERS))
+
+
+async def reply_for_own_route(
+    app: Queuety, run_id: str, after: str | None, detail: Detail
+) -> Reply:
+    if detail not in get_args(Detail):
+        known = checks.listed(get_args(Detail))
+        raise InvalidValue(f"detail must be one of {known}, not {checks.shown(detail)}.")
+    try:
+        return await open_stream(await any_run(app, run_id), after, detail)
+    except problems.EXPECTED as error:
+        return problems.as_reply(error)
+
+
+def _frame(kind: str, data: Any, cursor: str | None = None) -> bytes:
+    # JSON escapes line breaks, so no text can start a field or a frame of its own.
+    head = f"id: {cursor}\n" if cursor else ""
+    return f"{head}event: {kind}\ndata: ".encode() + msgspec.json.encode(data) + b"\n\n"
+
+
+def _entered(event: TimelineEvent) -> dict[str, Any] | None:
+    if event.event in ("machine_started", "machine_migrated"):
+        return {"state": event.state_name}
+    return {"state": event.output["to"]} if event.event == "transitioned" else None
+
+
+async def _frames(run: Run, after: str | None, detail: Detail) -> AsyncGenerator[bytes]:
+    yield b"retry: 1000\n\n"
+    try:
+        async with aclosing(run.read("watch", after, with_state=detail == "state")) as items:
+            async for item in items:
+                if isinstance(item, Chunk):
+                    data = {"text": item.text, "visit": item.visit, "attempt": item.attempt}
+                    yield _frame("chunk", data, item.cursor)
+                elif detail != "names":
+                    yield _frame("timeline", item, item.cursor)
+                elif entered := _entered(item):
+                    yield _frame("state", entered, item.cursor)
+                after = item.cursor
+        status = await run.read("status")
+        if status is None or status.status in ENDED:
+            yield _frame("end", {"status": status.status if status else "deleted"}, after)
+    except StoreError as error:
+        # The reader reconnects, and goes on from its last id.
+        problems.log.warning("stream_interrupted", run_id=run.id, error=str(error))
+    except problems.EXPECTED as error:
+        yield _frame("refused", problems.describe(error)[1])
+
+
+async def pour(
+    frames: AsyncGenerator[bytes],
+    write: Callable[[bytes], Awaitable[None]],
+    should_stop: Callable[[], bool],
+) -> None:
+    """Write frames until they end, the reader has gone or the server is stopping."""
+    async with anyio.create_task_group() as tasks:
+
+        async def send(frame: bytes) -> None:
+            try:
+                await write(frame)
+            except OSError:
+                tasks.cancel_scope.cancel()
+
+        async def relay() -> None:
+            async with aclosing(frames):
+                async for frame in frames:
+                    await send(frame)
+                    # A long backlog must not keep the loop, or a cancellation, waiting.
+                    await anyio.lowlevel.checkpoint()
+            tasks.cancel_scope.cancel()
+
+        tasks.start_soon(relay)
+        for tick in itertools.count(1):
+            await anyio.sleep(_TICK_SECONDS)
+            if should_stop():
+                tasks.cancel_scope.cancel()
+            elif tick % _TICKS_PER_KEEP_ALIVE == 0:
+                await send(b": keep-alive\n\n")
