@@ -42,7 +42,7 @@ class Every:
     period_ms: int
 
     def __str__(self) -> str:
-        return f"every {self.period_ms / 1000:g} s"
+        return f"every {self.period_ms / 1000:.15g} s"
 
     def next_after(self, now_ms: int, due_ms: int) -> int:
         """Ticks keep to the beat of the last due time, and those that were missed are skipped."""

@@ -32,6 +32,7 @@ class Claims(msgspec.Struct, array_like=True):
 _HEARTBEAT = Operation[list[str] | None]("heartbeat", list[str] | None, patient=True)
 _CLAIM = Operation[Claims | None]("claim", Claims | None, patient=True)
 _RELEASE = Operation[bool]("release_task", bool, patient=True)
+_PARK = Operation[bool]("park_tasks", bool, routes=True, patient=True)
 _TRY_SUSPECT = Operation[bool]("try_suspect", bool, patient=True)
 
 
@@ -58,12 +59,18 @@ def release(
     lane: str,
     entry: str,
     ref: str,
-    how: Literal["drop", "park", "move"],
+    how: Literal["drop", "move"],
     destination: str | None = None,
     history: str | None = None,
 ) -> Future[bool]:
-    lanes = [lane, destination, lane_name(FRONT, destination[1:])] if destination else [lane]
+    lanes = [lane, destination] if destination else [lane]
     return shard.call(_RELEASE, (token, lane, entry, ref, how, destination, history), lanes=lanes)
+
+
+def park(shard: Shard, token: str, lane: str, own_lane: str, task: tuple[str, str, str]) -> None:
+    """`task` is (entry, ref, history). A worker learns of a lost lease from its next claim."""
+    shard.channel.expect_lane(lane_name(FRONT, lane[1:]))
+    shard.channel.merge(_PARK, (token, lane, own_lane), task, 0, lane)
 
 
 def try_suspect(shard: Shard, token: str, lane: str, entry: str) -> Future[bool]:

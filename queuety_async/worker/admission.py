@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from queuety_async.kernel.failures import NeverFits
 from queuety_async.model import policy
 from queuety_async.model.policy import Need, Policy
-from queuety_async.store import budgets
-from queuety_async.store.keys import FRONT, lane_name
+from queuety_async.store import budgets, tasks
+from queuety_async.store.keys import lane_name
 
 if TYPE_CHECKING:
     from queuety_async.worker.work import Work
@@ -59,8 +59,8 @@ async def admit(work: "Work", needs: tuple[Need, ...]) -> bool:
         work.needs = needs
         return True
     else:
-        work.shard.channel.expect_lane(lane_name(FRONT, work.lane[1:]))
-        await work.let_go("park", lane)
+        history = work.history or f"0,{work.priority},{work.entry}"
+        tasks.park(work.shard, work.token, work.lane, lane, (work.entry, work.ref, history))
     return False
 
 

@@ -107,7 +107,7 @@ class Task:
             self.shift.lose_lease(self.token)
 
     async def let_go(
-        self, how: Literal["drop", "park", "move"], destination: str | None = None
+        self, how: Literal["drop", "move"], destination: str | None = None
     ) -> None:
         history = self.history or f"0,{self.priority},{self.entry}"
         place = (self.lane, self.entry, self.ref)

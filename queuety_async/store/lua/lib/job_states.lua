@@ -45,4 +45,17 @@ function job_states.track(ref, status, lane, entry)
   end
 end
 
+-- Likewise for claimed tasks, of which the live jobs are those that are processing.
+function job_states.track_claimed(refs, status, lane)
+  local many, head, writes = use("many"), job_states.head(status, lane), {}
+  for position, stored in ipairs(many.read(keys.job_states, refs)) do
+    local detail = stored and string.match(stored, "^processing\n%d+\n\n\n(.*)")
+    if detail then
+      writes[#writes + 1] = refs[position]
+      writes[#writes + 1] = head .. detail
+    end
+  end
+  many.write("HSET", keys.job_states, writes)
+end
+
 return job_states

@@ -57,15 +57,23 @@ function tasks.promote(lane, ref, history)
   tasks.push(lane, ref, history)
 end
 
-function tasks.park(lane, ref, history)
-  if redis.call("HGET", keys.parked, ref) == WOKEN then
-    redis.call("HDEL", keys.parked, ref)
-    use("timers").cancel("woken\n" .. ref)
-    return tasks.push(lanes.front(lane), ref, history)
+-- Park claimed tasks of one lane, but for those that were woken meanwhile.
+function tasks.park(lane, refs, histories)
+  local many, writes, parked = use("many"), {}, {}
+  for position, mark in ipairs(many.read(keys.parked, refs)) do
+    local ref, history = refs[position], histories[position]
+    if mark == WOKEN then
+      redis.call("HDEL", keys.parked, ref)
+      use("timers").cancel("woken\n" .. ref)
+      tasks.push(lanes.front(lane), ref, history)
+    else
+      local number = #parked + 1
+      parked[number], writes[2 * number - 1], writes[2 * number] = ref, ref, lane .. "\n" .. history
+    end
   end
-  redis.call("HSET", keys.parked, ref, lane .. "\n" .. history)
-  count("parked", lane, 1)
-  track(ref, "parked", lane)
+  many.write("HSET", keys.parked, writes)
+  count("parked", lane, #parked)
+  use("job_states").track_claimed(parked, "parked", lane)
 end
 
 -- Returns the lane that the task was parked from, if it was.

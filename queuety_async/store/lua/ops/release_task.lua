@@ -1,4 +1,4 @@
--- Let go of a claimed task without running it: "drop" it, "park" it, or "move" it to a lane.
+-- Let go of a claimed task without running it: "drop" it, or "move" it to a lane.
 --
 -- Reply  false if the lease is lost and nothing was written
 local lanes, tasks = use("lanes"), use("tasks")
@@ -17,9 +17,7 @@ return function(token, lane, entry, ref, how, destination, history)
     return false
   end
   lanes.finish(lane, entry)
-  if how == "park" then
-    tasks.park(destination, ref, history)
-  elseif how == "move" then
+  if how == "move" then
     tasks.push(destination, ref, history)
   else
     unmark(lane, entry)

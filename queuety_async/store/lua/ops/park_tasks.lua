@@ -1,0 +1,17 @@
+-- Let go of tasks claimed from `lane`, to wait for a budget. `items` is {entry, ref, history, ...}.
+--
+-- Reply  false if the lease is lost and nothing was written
+local lanes = use("lanes")
+
+return function(token, lane, own_lane, items)
+  if not use("leases").holds(token) then
+    return false
+  end
+  local refs, histories = {}, {}
+  for number = 1, #items / 3 do
+    lanes.finish(lane, items[3 * number - 2])
+    refs[number], histories[number] = items[3 * number - 1], items[3 * number]
+  end
+  use("tasks").park(own_lane, refs, histories)
+  return true
+end
