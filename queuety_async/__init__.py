@@ -36,6 +36,7 @@ from queuety_async.model.errors import (
     StoreFull,
     StoreUnavailable,
     WaitTimeout,
+    WorkflowNotFound,
     WrongStatus,
 )
 from queuety_async.model.job_records import (
@@ -63,8 +64,16 @@ from queuety_async.model.records import (
     UndeliveredEvent,
 )
 from queuety_async.model.updates import REMOVE, append
+from queuety_async.model.workflow_records import (
+    WorkflowEvent,
+    WorkflowRow,
+    WorkflowState,
+    WorkflowStatus,
+    WorkflowTrace,
+)
 from queuety_async.store.settings import Durability
 from queuety_async.worker.worker import Worker
+from queuety_async.workflows.builder import WorkflowBuilder
 
 __all__ = [
     "REMOVE",
@@ -122,6 +131,13 @@ __all__ = [
     "Worker",
     "WorkerHealth",
     "WorkerInfo",
+    "WorkflowBuilder",
+    "WorkflowEvent",
+    "WorkflowNotFound",
+    "WorkflowRow",
+    "WorkflowState",
+    "WorkflowStatus",
+    "WorkflowTrace",
     "WrongStatus",
     "append",
     "when",

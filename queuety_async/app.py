@@ -25,13 +25,22 @@ from queuety_async.store.settings import Durability, Settings
 from queuety_async.store.store import Store
 from queuety_async.worker.settings import check_settings
 from queuety_async.worker.worker import Worker
+from queuety_async.workflows.calls import WorkflowCalls
 
 Lifespan: TypeAlias = Callable[..., AbstractAsyncContextManager[Any]]
 AnyBuilder = TypeVar("AnyBuilder", bound=Startable)
 AnyMiddleware = TypeVar("AnyMiddleware", bound=Middleware)
 
 
-class Queuety(MachineCalls, MachineControlCalls, JobCalls, QueueCalls, BudgetCalls, ScheduleCalls):
+class Queuety(
+    MachineCalls,
+    MachineControlCalls,
+    WorkflowCalls,
+    JobCalls,
+    QueueCalls,
+    BudgetCalls,
+    ScheduleCalls,
+):
     """Does no I/O until it is entered with `async with`, which may be nested and repeated.
 
     `url` defaults to $QUEUETY_REDIS_URL, and then to the embedded server. `lifespan` makes an
@@ -107,6 +116,7 @@ class Queuety(MachineCalls, MachineControlCalls, JobCalls, QueueCalls, BudgetCal
 
     async def _close_store(self, store: Store) -> None:
         self._runtime.open_store = self._runtime.deps = None
+        self._runtime.fan_outs.clear()
         with anyio.CancelScope(shield=True):
             await store.close()
 

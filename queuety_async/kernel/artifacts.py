@@ -50,6 +50,7 @@ async def read(
     artifacts = []
     for each in sorted(found, key=lambda stored: stored.key):
         kind, metadata = codec.decode(each.description)
-        content, times = codec.decode(each.content), map(moment, (each.created_ms, each.updated_ms))
+        times = moment(each.created_ms), moment(each.updated_ms)
+        content = codec.decode(each.content)
         artifacts.append(Artifact(run_id, each.key, kind, each.state, metadata, content, *times))
     return artifacts

@@ -26,9 +26,10 @@ async def control(runtime: Runtime, run_id: str, action: runs.Control) -> None:
         raise MachineNotFound(run_id)
     allowed, view = reply
     if not allowed:
-        status = await statuses.status_of(runtime, shard, view)
+        definition = await runtime.definition(shard, view.definition)
+        status = statuses.SHOWN_STATUS[view.status]
         raise WrongStatus(
-            f"{status.name} {run_id!r} is {status.status} in state {view.state!r}; "
+            f"{definition.name} {run_id!r} is {status} {statuses.where(view, definition)}; "
             f"only {_NEEDS[action]}."
         )
 

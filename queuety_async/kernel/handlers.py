@@ -14,12 +14,12 @@ from queuety_async.kernel import signatures
 from queuety_async.model import checks, codec
 from queuety_async.model.errors import DefinitionError, InvalidValue
 from queuety_async.model.policy import Policy, check_resources, to_policy
-from queuety_async.model.table import Definition, Transition
+from queuety_async.model.table import Definition, Transition, read_definition
 
 Kind: TypeAlias = Literal["action", "guard", "schema", "job"]
 
 MACHINE_PARAMETERS = ("state", "event", "event_payload", "payload", "ctx")
-_PARAMETERS = (*MACHINE_PARAMETERS, "item", "index")
+_PARAMETERS = (*MACHINE_PARAMETERS, "item", "index", "aggregate")
 _METHODS = {"action": "handle", "guard": "allows"}
 
 
@@ -257,6 +257,10 @@ def code_for_definition(definition: Definition) -> list[str]:
     for state in definition.states:
         labels.update(code_for_transitions(state.transitions))
         labels.update(label("job", timer.job.handler) for timer in state.timers if timer.job)
-        if state.action:
+        if state.action and state.action.handler:
             labels.add(label("action", state.action.handler))
+    for step in definition.outline.steps if definition.outline else ():
+        labels.update(label("action", name) for name in step.handlers)
+        labels.update([label("guard", step.condition)] if step.condition else ())
+        labels.update(code_for_definition(read_definition(step.child)) if step.child else ())
     return sorted(labels)

@@ -164,4 +164,6 @@ class History:
 
 
 def _to_chunk(stored: StoredChunk, count: int) -> Chunk:
-    return Chunk(stored.text, stored.visit, stored.attempt, f"{stored.before}.{count}")
+    return Chunk(
+        stored.text, stored.visit, stored.attempt, f"{stored.before}.{count}", index=stored.index
+    )

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator, Collection, Iterable
 from contextlib import aclosing
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -23,7 +23,9 @@ from queuety_async.model.records import (
 from queuety_async.model.table import Definition
 from queuety_async.model.timeline import ATTEMPT_ENDINGS
 
-_NEVER_LATEST = ("event_received", "action_enqueued")
+Event = TypeVar("Event", bound=TimelineEvent)
+
+_BEGINNINGS = ("_started", "_received", "_enqueued")
 _JOB_STATUS = {
     "action_enqueued": "pending",
     "action_started": "processing",
@@ -38,18 +40,19 @@ async def _events_with_chunks(
 ) -> tuple[list[TimelineEvent], list[Chunk]]:
     """Each attempt's chunks go on the event that ends it. Also returns those of one still going."""
     events: list[TimelineEvent] = []
-    streamed = await history.earlier_chunks()
+    streamed: dict[tuple[int, int | None, int | None], list[Chunk]] = {}
+    for chunk in await history.earlier_chunks():
+        streamed.setdefault((chunk.visit, chunk.attempt, chunk.index), []).append(chunk)
     async for item in history.items(limit=limit, with_state=with_state):
+        attempt = (item.visit, item.attempt, item.index)
         if isinstance(item, Chunk):
-            streamed.append(item)
+            streamed.setdefault(attempt, []).append(item)
             continue
-        if streamed and item.event in ATTEMPT_ENDINGS:
+        if item.event in ATTEMPT_ENDINGS and (own := streamed.pop(attempt, None)):
             partial = item.event != "action_completed"
-            own = [c for c in streamed if (c.visit, c.attempt) == (item.visit, item.attempt)]
             item = replace(item, chunks=[replace(c, partial=partial) for c in own] + item.chunks)
-            streamed = []
         events.append(item)
-    return events, streamed
+    return events, [chunk for own in streamed.values() for chunk in own]
 
 
 async def timeline(
@@ -118,14 +121,13 @@ def _states(events: list[TimelineEvent]) -> list[TracedState]:
     by_name: dict[str, list[TimelineEvent]] = {}
     for event in events:
         by_name.setdefault(event.state_name, []).append(event)
-    return [
-        TracedState(name, own, next((e for e in reversed(own) if _can_be_latest(e.event)), None))
-        for name, own in by_name.items()
-    ]
+    return [TracedState(name, own, latest(own)) for name, own in by_name.items()]
 
 
-def _can_be_latest(kind: str) -> bool:
-    return not kind.endswith("_started") and kind not in _NEVER_LATEST
+def latest(events: list[Event]) -> Event | None:
+    """The last event that tells an outcome, and not that something began or came in."""
+    outcomes = (e for e in reversed(events) if not e.event.endswith(_BEGINNINGS))
+    return next(outcomes, None)
 
 
 def _jobs(events: list[TimelineEvent], definition: Definition) -> list[TracedJob]:

@@ -42,6 +42,8 @@ class Runtime:
         self.verdict_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         # This process's workers write their statistics through these before any are read.
         self.statistics_writers: list[Callable[[], Awaitable[None]]] = []
+        # The state of the fan-outs that this process is working on, which their branches share.
+        self.fan_outs: dict[str, asyncio.Future[Any]] = {}
         self.open_store: Store | None = None
 
     @property

@@ -76,12 +76,20 @@ def to_row(view: RunView, definition: Definition) -> MachineRow:
     )
 
 
+def where(view: RunView, definition: Definition) -> str:
+    """For messages, which speak of a workflow's steps and not of its generated states."""
+    if definition.outline is None:
+        return f"in state {view.state!r}"
+    step = view.state.partition(":")[0]
+    return f"at step {definition.outline.steps[int(step)].name!r}" if step else "at its end"
+
+
 def rejection(
     view: RunView, definition: Definition, event: str, reason: RejectReason, detail: str
 ) -> EventRejected:
     available = () if view.has_ended else definition.events_by_state[view.state]
     return EventRejected(
-        f"{definition.name} {view.id!r} cannot take {event!r} in state {view.state!r}. "
+        f"{definition.name} {view.id!r} cannot take {event!r} {where(view, definition)}. "
         + refusals.explain(reason, detail, event, available),
         reason=reason,
         machine_id=view.id,

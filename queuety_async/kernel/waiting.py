@@ -21,10 +21,11 @@ from queuety_async.store.views import RunView
 _AT_REST = ("waiting", "completed", "failed", "cancelled")
 
 
-async def _describe(runtime: Runtime, shard: Shard, run_id: str) -> str:
+async def describe(runtime: Runtime, shard: Shard, run_id: str) -> str:
     view = await statuses.read_view(shard, run_id, with_state=False)
-    status = await statuses.status_of(runtime, shard, view)
-    return f"{status.name} {run_id!r} is {status.status} in state {view.state!r}."
+    definition = await runtime.definition(shard, view.definition)
+    status = statuses.to_status(view, definition)
+    return f"{status.name} {run_id!r} is {status.status} {statuses.where(view, definition)}."
 
 
 async def _look(shard: Shard, run_id: str, wanted: str) -> tuple[RunView, bool]:
@@ -39,7 +40,7 @@ async def wait(
 ) -> RunView:
     wanted = runs.THE_END if state is None else checks.name(state, "the state to wait for")
     with shard.hints.listen(run_id) as listener:
-        async with Patience(timeout, shard, partial(_describe, runtime, shard, run_id)) as patience:
+        async with Patience(timeout, shard, partial(describe, runtime, shard, run_id)) as patience:
             view, over = await _look(shard, run_id, wanted)
             if state is not None and state != view.state:
                 await _check_state(runtime, shard, view, state)
@@ -81,7 +82,7 @@ async def _has_entered(runtime: Runtime, run_id: str, state: str, since: int) ->
 async def call(
     runtime: Runtime, shard: Shard, run_id: str, letter: Letter, timeout: Duration | None
 ) -> RunView:
-    async with Patience(timeout, shard, partial(_describe, runtime, shard, run_id)) as patience:
+    async with Patience(timeout, shard, partial(describe, runtime, shard, run_id)) as patience:
         cause = int((await sending.send(runtime, run_id, letter)).cursor)
         history, applied = await History.open(runtime, run_id, cause), False
         patience.looked()

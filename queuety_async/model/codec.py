@@ -104,7 +104,9 @@ def _inspect(value: object, what: str, typed: bool = False, depth: int = 0, size
             kind = type(item)
             if kind is str:
                 size += len(item)
-            elif kind is int or kind is bool or item is None:
+            elif kind is int:
+                size += item.bit_length() >> 2
+            elif kind is bool or item is None:
                 continue
             elif isinstance(item, float):
                 if not math.isfinite(item):

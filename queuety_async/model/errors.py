@@ -45,6 +45,12 @@ class MachineNotFound(NotFound):
         self.machine_id = machine_id
 
 
+class WorkflowNotFound(MachineNotFound):
+    def __init__(self, workflow_id: str) -> None:
+        super().__init__(workflow_id, f"no workflow has the id {workflow_id!r}.")
+        self.workflow_id = workflow_id
+
+
 class JobNotFound(NotFound):
     def __init__(self, job_id: str) -> None:
         super().__init__(

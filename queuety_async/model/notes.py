@@ -1,7 +1,8 @@
 """The stored form of a timeline: one record a commit, holding a note for each thing that happened.
 
 Lua writes these (`lua/lib/timeline.lua`). Empty text stands for "none", because a Lua array
-cannot hold nil. A note is one event, except that `Guarded` is two and `Snapshot` is none.
+cannot hold nil. A note is one event, except that `Guarded` is two, and `Snapshot` and
+`Quiet` are none.
 """
 
 from typing import TypeAlias
@@ -120,6 +121,24 @@ class TimerFired(Note, tag="timer"):
     job_id: str
 
 
+class Branch(Note, tag="branch"):
+    """`status` is "succeeded", "failed" or "retrying"; `json` is the output or the error."""
+
+    index: int
+    status: str
+    json: str
+    attempt: int
+    duration_us: int
+    cost: int
+    report: str
+
+
+class Quiet(Note, tag="quiet"):
+    """A note about a generated state, which replay needs and users do not see."""
+
+    note: Transitioned | Enqueued | Began | Completed
+
+
 AnyNote: TypeAlias = (
     Snapshot
     | Started
@@ -135,11 +154,13 @@ AnyNote: TypeAlias = (
     | Interrupted
     | StatusChanged
     | TimerFired
+    | Branch
+    | Quiet
 )
 
 
 def event_count(note: Note) -> int:
-    return 0 if type(note) is Snapshot else 2 if type(note) is Guarded else 1
+    return 0 if type(note) in (Snapshot, Quiet) else 2 if type(note) is Guarded else 1
 
 
 class Record(msgspec.Struct, array_like=True):
@@ -158,3 +179,4 @@ class StoredChunk(msgspec.Struct, array_like=True):
     visit: int
     attempt: int
     text: str
+    index: int | None = None

@@ -82,6 +82,7 @@ class Chunk(msgspec.Struct, frozen=True):
     """Streamed text. Chunks of a later `attempt` replace the earlier ones of the same `visit`.
 
     In a timeline or trace, `partial` marks text whose attempt failed or was interrupted.
+    `index` is the branch, in a workflow's fan-out.
     """
 
     text: str
@@ -89,6 +90,7 @@ class Chunk(msgspec.Struct, frozen=True):
     attempt: int
     cursor: str = ""
     partial: bool = False
+    index: int | None = None
 
 
 class TimelineEvent(msgspec.Struct, frozen=True, kw_only=True):
@@ -105,6 +107,7 @@ class TimelineEvent(msgspec.Struct, frozen=True, kw_only=True):
     transition_name: str | None = None
     queue: str | None = None
     attempt: int | None = None
+    index: int | None = None
     input: Any = None
     output: Any = None
     state_before: dict[str, Any] | None = None
@@ -163,6 +166,7 @@ class Artifact(msgspec.Struct, frozen=True):
     content: Any
     created_at: datetime
     updated_at: datetime
+    step_index: int | None = None
 
 
 class UndeliveredEvent(msgspec.Struct, frozen=True):

@@ -5,13 +5,14 @@ a time (see `store/definitions.py`), so an event costs the same in a graph of an
 """
 
 import hashlib
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Literal
 
 import msgspec
 
 from queuety_async.model.enums import Priority, StateMachineStatus
 from queuety_async.model.policy import Policy
+from queuety_async.model.steps import Outline
 
 ID_LENGTH = 16
 
@@ -71,6 +72,14 @@ class State(msgspec.Struct, frozen=True, omit_defaults=True):
     timers: tuple[Timer, ...] = ()
     on_error: str | None = None
     defer: tuple[str, ...] = ()
+    # The rest is for generated states (see `lua/lib/aborts.lua`). A letter of an event that the
+    # state `collects` runs its action again.
+    collects: tuple[str, ...] = ()
+    on_cancel: str | None = None
+    on_deadline: str | None = None
+    patient: bool = False
+    unskippable: bool = False
+    unwinding: bool = False
 
 
 class Definition(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
@@ -82,6 +91,7 @@ class Definition(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
     queue: str
     priority: Priority
     keep_ms: int | None = None
+    outline: Outline | None = None
 
     @cached_property
     def document(self) -> str:
@@ -107,3 +117,8 @@ class Definition(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
             state.name: tuple(dict.fromkeys(each.event for each in state.transitions))
             for state in self.states
         }
+
+
+@lru_cache(maxsize=256)
+def read_definition(document: str) -> Definition:
+    return msgspec.json.decode(document, type=Definition)

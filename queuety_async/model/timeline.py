@@ -109,6 +109,8 @@ class Replay:
 
     def _apply(self, note: notes.Note) -> None:
         match note:
+            case notes.Quiet():
+                self._apply(note.note)
             case notes.Snapshot():
                 self.definition_id = note.definition
                 self.state_name, self.visit = note.state, note.visit
@@ -194,6 +196,8 @@ class Replay:
                 fields = {"event": f"machine_{note.change}", **_error(note.error)}
             case notes.TimerFired():
                 fields = {"event": "timer_fired", "job_id": note.job_id or None}
+            case notes.Branch():
+                fields = self._branch_event(note)
             case _:
                 fields = self._action_event(note, at_ms)
         return [fields]
@@ -209,6 +213,17 @@ class Replay:
             ),
             "output": {"rejected": True, "message": message, "reason": note.reason},
             "context": {"cause": note.cause},
+        }
+
+    def _branch_event(self, note: notes.Branch) -> dict[str, Any]:
+        succeeded = note.status == "succeeded"
+        return {
+            "event": "action_completed" if succeeded else "action_failed",
+            "job_id": branch_id(self.run_id, self.visit, note.index),
+            "index": note.index,
+            "attempt": note.attempt or None,
+            **({"output": codec.decode(note.json)} if succeeded else _error(note.json)),
+            **_report(note.report, note.duration_us),
         }
 
     def _action_event(self, note: notes.Note, at_ms: int) -> dict[str, Any]:
@@ -243,6 +258,10 @@ class Replay:
         return fields
 
 
+def branch_id(run_id: str, visit: int, index: int) -> str:
+    return f"{run_id}.v{visit}.{index}"
+
+
 def _error(stored: str) -> dict[str, Any]:
     if not stored:
         return {}
@@ -256,11 +275,4 @@ def _report(stored: str, duration_us: int) -> dict[str, Any]:
 
 
 def _output(note: notes.Completed) -> dict[str, Any]:
-    output = codec.public(codec.from_fields(note.changes.assign))
-    if note.changes.extend:
-        output["_appended"] = codec.from_fields(note.changes.extend)
-    if note.changes.remove:
-        output["_removed"] = [codec.decode(key) for key in note.changes.remove]
-    if note.event:
-        output["_event"] = note.event
-    return output
+    return note.changes.as_output() | ({"_event": note.event} if note.event else {})

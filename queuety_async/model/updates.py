@@ -1,7 +1,6 @@
 """The two special values in an action's updates, and the change set that updates become."""
 
 from collections.abc import Mapping
-from enum import Enum
 from typing import Any, Final
 
 import msgspec
@@ -10,15 +9,18 @@ from queuety_async.model import codec
 from queuety_async.model.codec import Fields
 
 
-class Append(msgspec.Struct, frozen=True):
-    items: tuple[Any, ...]
+# Plain classes, so that the codec refuses one that is anywhere but at the top of an update.
+class Append:
+    def __init__(self, items: tuple[Any, ...]) -> None:
+        self.items = items
 
 
-class Removal(Enum):
-    REMOVE = "REMOVE"
+class Removal:
+    def __repr__(self) -> str:
+        return "REMOVE"
 
 
-REMOVE: Final = Removal.REMOVE
+REMOVE: Final = Removal()
 """As a value in an action's updates: delete the key."""
 
 
@@ -33,6 +35,15 @@ class Changes(msgspec.Struct, array_like=True):
     assign: Fields = []
     extend: Fields = []
     remove: list[str] = []
+
+    def as_output(self) -> dict[str, Any]:
+        """The public changes, as a timeline shows them."""
+        output = codec.public(codec.from_fields(self.assign))
+        if appended := codec.public(codec.from_fields(self.extend)):
+            output["_appended"] = appended
+        if removed := [codec.decode(key) for key in self.remove if not key.startswith('"_')]:
+            output["_removed"] = removed
+        return output
 
 
 def to_changes(updates: Mapping[str, Any], what: str) -> Changes:

@@ -24,7 +24,7 @@ from queuety_async.store.messages import (
 from queuety_async.store.shard import Shard
 
 
-class Attempt(msgspec.Struct, gc=False):
+class Attempt(msgspec.Struct, omit_defaults=True, gc=False):
     """See `lua/lib/attempts.lua`."""
 
     token: str
@@ -34,6 +34,8 @@ class Attempt(msgspec.Struct, gc=False):
     ticket: int
     number: int
     elapsed_us: int
+    quiet: bool = False
+    branch: int | None = None
 
 
 class Loaded(Outcome, tag="loaded"):
@@ -47,10 +49,44 @@ class Loaded(Outcome, tag="loaded"):
     event: str
     payload: Fields
     carrier: str
+    events: int
+    entered_ms: int
+    cancelling: bool
 
 
 class Paused(Outcome, tag="paused"):
     pass
+
+
+class Fan(msgspec.Struct):
+    """See `lua/lib/fans.lua`."""
+
+    total: int
+    need: int
+    tolerate: int
+    window: int
+    lanes: list[str]
+    join: str
+
+
+class BranchOutcome(msgspec.Struct, omit_defaults=True):
+    index: int
+    status: str
+    json: str
+    attempt: int
+    elapsed_us: int
+    cost: int = 0
+    report: str | None = None
+
+
+class BranchEnding(msgspec.Struct, omit_defaults=True):
+    """See `lua/ops/finish_branch.lua`."""
+
+    outcome: BranchOutcome | None = None
+    retry: tuple[str, str, int] | None = None
+    forget: list[str] | None = None
+    effects: list[Effect] | None = None
+    children: list[str] | None = None
 
 
 class Result(msgspec.Struct, omit_defaults=True):
@@ -63,6 +99,12 @@ class Result(msgspec.Struct, omit_defaults=True):
     effects: list[Effect] | None = None
     children: list[str] | None = None
     carrier: str | None = None
+    target: str | None = None
+    error: str | None = None
+    fan: Fan | None = None
+    seen: int | None = None
+    consume: list[int] | None = None
+    quiet: bool = False
 
 
 class Failure(msgspec.Struct, omit_defaults=True):
@@ -83,6 +125,7 @@ _HOLD = Operation[Fenced]("hold_action", Fenced, routes=True, patient=True)
 _RECORD = Operation[Fenced]("record_attempt", Fenced, routes=True, patient=True)
 _COMPLETE = Operation[Completion]("complete_action", Completion, routes=True, patient=True)
 _FAIL = Operation[Fenced]("fail_action", Fenced, routes=True, patient=True)
+_FINISH_BRANCH = Operation[Fenced]("finish_branch", Fenced, routes=True, patient=True)
 _JUDGE = Operation[Judging]("judge_run", Judging, routes=True, patient=True)
 
 
@@ -105,7 +148,14 @@ def complete(
 ) -> Future[Completion]:
     keys, lanes = effects.declare(shard, result.effects) if result.effects else ([], [])
     keys += shard.keys.run(attempt.id)
+    lanes += result.fan.lanes if result.fan else ()
     return shard.call(_COMPLETE, (attempt, result, verdict), keys, (attempt.lane, *lanes))
+
+
+def finish_branch(shard: Shard, attempt: Attempt, ending: BranchEnding) -> Future[Fenced]:
+    keys, lanes = effects.declare(shard, ending.effects or ())
+    keys += shard.keys.run(attempt.id)
+    return shard.call(_FINISH_BRANCH, (attempt, ending), keys, (attempt.lane, *lanes))
 
 
 def fail(shard: Shard, attempt: Attempt, failure: Failure) -> Future[Fenced]:

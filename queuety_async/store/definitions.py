@@ -7,17 +7,14 @@ Each shard has a hash with the whole document under the definition's id, a row u
 import asyncio
 from typing import Any
 
-import msgspec
-
 from queuety_async.model import codec
-from queuety_async.model.table import Definition, State, Timer, Transition
+from queuety_async.model.table import Definition, State, Timer, Transition, read_definition
 from queuety_async.store import jobs
 from queuety_async.store.batch import Operation
 from queuety_async.store.keys import lane_name
 from queuety_async.store.shard import Shard
 
 _STORE = Operation[bool]("store_definition", bool)
-_read_definition = msgspec.json.Decoder(Definition).decode
 
 
 def _present(**fields: Any) -> dict[str, Any]:
@@ -63,7 +60,8 @@ def _row(definition: Definition, number: int, state: State) -> dict[str, Any]:
         if transition.interrupt:
             interrupts.setdefault(transition.event, []).append(on[transition.event][-1])
     action = state.action and {
-        "handler": state.action.handler,
+        # A generated state keeps its own bookkeeping in the state, so it always reads that.
+        "handler": "" if definition.outline else state.action.handler,
         "lane": lane_name(state.action.priority, state.action.queue),
     }
     return {
@@ -78,6 +76,14 @@ def _row(definition: Definition, number: int, state: State) -> dict[str, Any]:
             defer=dict.fromkeys(state.defer, True),
             timers=[_timer(timer) for timer in state.timers],
             on_error=state.on_error,
+            generated=definition.outline is not None,
+            collects=dict.fromkeys(state.collects, True),
+            on_cancel=state.on_cancel,
+            on_deadline=state.on_deadline,
+            deadline_ms=state.on_deadline and definition.outline and definition.outline.deadline_ms,
+            patient=state.patient,
+            unskippable=state.unskippable,
+            unwinding=state.unwinding,
         ),
         **({} if definition.keep_ms is None else {"keep_ms": definition.keep_ms}),
     }
@@ -109,6 +115,6 @@ async def read(shard: Shard, definition_id: str) -> Definition | None:
     document = await shard.field("definitions", definition_id)
     if document is None:
         return None
-    definition = _read_definition(document)
+    definition = read_definition(document)
     expect_lanes(shard, definition)
     return definition

@@ -8,7 +8,7 @@ from queuety_async.store.shard import Shard
 
 
 def keys_of(shard: Shard, kind: str, target: str) -> tuple[str, ...]:
-    return shard.keys.run(target) if kind in ("send", "start", "cancel") else ()
+    return shard.keys.run(target) if kind in ("send", "start", "cancel", "listen", "report") else ()
 
 
 def declare(shard: Shard, effects: Iterable[Effect]) -> tuple[list[str], list[str]]:

@@ -21,13 +21,18 @@ class Letter(msgspec.Struct, omit_defaults=True, gc=False):
 
 
 class Listener(msgspec.Struct, omit_defaults=True):
-    """A run to be told of another's end. The other is cancelled with it if `attached`."""
+    """A run to be told of another's end. The other is cancelled with it if `attached`.
+
+    With a `ticket`, that end is the outcome of the branch `index`.
+    """
 
     id: str
     on_done: str | None = None
     on_failed: str | None = None
     attached: bool = False
     carrier: str | None = None
+    ticket: int | None = None
+    index: int | None = None
 
 
 class Start(msgspec.Struct, omit_defaults=True, gc=False):
@@ -71,7 +76,7 @@ class Migration(msgspec.Struct):
 class Effect(NamedTuple):
     """See `lua/lib/effects.lua`."""
 
-    kind: Literal["send", "start", "enqueue"]
+    kind: Literal["send", "start", "enqueue", "listen"]
     target: str
     body: Any
 

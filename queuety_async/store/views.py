@@ -22,6 +22,8 @@ class RunView(msgspec.Struct, array_like=True, gc=False):
     error: str
     parent: str
     action_pending: bool
+    cancelling: bool
+    has_artifacts: bool
 
     @property
     def has_ended(self) -> bool:

@@ -24,44 +24,55 @@ class ActionWork(Work):
     loaded: Loaded
     definition: Definition
     action: Action
+    quiet = False
+    branch: int | None = None
 
     async def perform(self) -> None:
         self.run_id, _, ticket = self.ref.partition("/")
-        self.ticket, runtime = int(ticket), self.shift.runtime
+        self.ticket, runtime = int(ticket.removeprefix("w")), self.shift.runtime
         stateless = runtime.registry.stateless_actions
         loaded = await actions.load(self.shard, self.run_id, self.ticket, stateless)
         if type(loaded) is Paused:
             await self.leave_budget_lines()
-            return self.notice(await actions.hold(self.shard, self._fence()))
+            return self.notice(await actions.hold(self.shard, self.fence()))
         if type(loaded) is not Loaded:
             return await self.drop()
         self.loaded = loaded
         self.definition = await runtime.definition(self.shard, loaded.definition)
         action = self.definition.by_name[loaded.state].action
         assert action
-        handler = runtime.registry.find("action", action.handler, Handler)
-        if handler is None:
-            return await self.leave_for_another_worker([label("action", action.handler)])
-        self.action, self.handler, self.policy = action, handler, handler.policy
+        self.action = action
         self.default_attempts, self.failures = action.max_attempts, loaded.failures
         # An attempt that streamed uses up its number, so that readers can tell its chunks apart.
         self.number = max(loaded.attempts + self.lost, loaded.streamed) + 1
+        return await self.begin()
+
+    async def begin(self) -> None:
+        handler = self.shift.runtime.registry.find("action", self.action.handler, Handler)
+        if handler is None:
+            return await self.leave_for_another_worker([label("action", self.action.handler)])
+        self.handler, self.policy = handler, handler.policy
         return await self.attempt()
 
-    def _fence(self) -> Attempt:
+    def fence(self) -> Attempt:
         place = (self.token, self.lane, self.entry, self.run_id, self.ticket)
-        return Attempt(*place, self.number, self.elapsed_us())
+        return Attempt(*place, self.number, self.elapsed_us(), self.quiet, self.branch)
 
-    def make_arguments(self) -> dict[str, Any]:
+    def offered(self) -> dict[str, Any]:
         loaded = self.loaded
         state = codec.decode(loaded.data)
-        self.group_values = codec.public(state) if '"_' in loaded.data else state
-        self.cost_values = offered = {
-            "state": self.group_values,
+        return {
+            "state": codec.public(state) if '"_' in loaded.data else state,
             "event": loaded.event or None,
             "event_payload": codec.from_fields(loaded.payload),
             "payload": codec.decode(self.action.payload),
         }
+
+    def make_arguments(self) -> dict[str, Any]:
+        self.cost_values = offered = self.offered()
+        self.group_values = offered["state"]
+        if self.branch is not None and self.policy.groups:
+            self.group_values = {**offered["state"], "item": offered["item"], "index": self.branch}
         return self.handler.arguments(offered)
 
     def make_context(self) -> Context:
@@ -80,46 +91,55 @@ class ActionWork(Work):
 
     def linger(self) -> None:
         super().linger()
-        actions.record(self.shard, self._fence(), "start").add_done_callback(self._started)
+        actions.record(self.shard, self.fence(), "start").add_done_callback(self._started)
 
     def _started(self, reply: Any) -> None:
         # The hint of an interrupt may have come before the handler began.
         if not reply.exception() and type(reply.result()) is not Committed:
             self.stop("revoked")
 
+    def once_field(self, key: str) -> str:
+        return f"once:{key}"
+
     async def record(self, kind: str, *parts: str) -> None:
         if kind == "once":
-            parts = (parts[0], f"once:{parts[1]}")
-        self.check_written(await actions.record(self.shard, self._fence(), kind, *parts))
+            parts = (parts[0], self.once_field(parts[1]))
+        self.check_written(await actions.record(self.shard, self.fence(), kind, *parts))
 
     async def recall(self, key: str) -> str | None:
-        return await runs.side_field(self.shard, self.run_id, f"once:{key}")
+        return await runs.side_field(self.shard, self.run_id, self.once_field(key))
 
     async def is_wanted(self) -> bool:
         loaded = await actions.load(self.shard, self.run_id, self.ticket, True)
         return isinstance(loaded, Loaded | Paused)
 
-    def _report(self) -> str | None:
+    def report(self) -> str | None:
         return codec.unlimited_text(self.ctx._report) if self.ctx and self.ctx._report else None
 
-    async def succeed(self, returned: Any) -> None:
-        result = to_result(returned)
+    def result_of(self, returned: Any) -> Result:
+        return to_result(returned)
+
+    def take_trace(self, returned: Any) -> None:
         if type(returned) is dict and isinstance(returned.get("_queuety_trace"), Mapping):
             self.ctx = self.ctx or self.make_context()
             self.ctx._trace(returned["_queuety_trace"])
+
+    async def succeed(self, returned: Any) -> None:
+        result = self.result_of(returned)
+        self.take_trace(returned)
         if self.ctx:
-            result.report, result.effects = self._report(), await self.effects()
+            result.report, result.effects = self.report(), await self.effects()
             result.children, result.carrier = self.ctx._children or None, self.ctx._next_carrier
         await self.commit(result)
 
     async def commit(self, result: Result) -> None:
-        reply = await actions.complete(self.shard, self._fence(), result, None)
+        reply = await actions.complete(self.shard, self.fence(), result, None)
         while type(reply) is Asked:
             try:
                 verdict = await verdicts.judge(self.shift.runtime, self.shard, reply.question)
             except verdicts.LacksCode as lacking:
                 return await self.leave_for_another_worker([self.handler.label, *lacking.labels])
-            reply = await actions.complete(self.shard, self._fence(), result, verdict)
+            reply = await actions.complete(self.shard, self.fence(), result, verdict)
         if type(reply) is Refused:
             raise Permanent(self._explain(result, reply))
         return self.notice(reply)
@@ -135,8 +155,8 @@ class ActionWork(Work):
         return f"the action returned the event {result.event!r}, which {state!r} cannot take. {why}"
 
     async def fail(self, error: dict[str, str] | None, delay_ms: int | None) -> None:
-        failure = Failure(report=self._report(), delay_ms=delay_ms)
+        failure = Failure(report=self.report(), delay_ms=delay_ms)
         if error is not None:
             failure.error = codec.text(error)
             failure.error_fields = None if delay_ms else codec.to_fields(error, "the error")
-        self.notice(await actions.fail(self.shard, self._fence(), failure))
+        self.notice(await actions.fail(self.shard, self.fence(), failure))

@@ -19,8 +19,10 @@ from queuety_async.store.keys import FRONT, split_queue
 from queuety_async.store.shard import Shard
 from queuety_async.store.tasks import Claim, Claims
 from queuety_async.worker.action_work import ActionWork
+from queuety_async.worker.branch_work import BranchWork
 from queuety_async.worker.job_work import JobWork
 from queuety_async.worker.shift import Shift
+from queuety_async.worker.step_work import StepWork
 from queuety_async.worker.task import Task
 from queuety_async.worker.verdict_task import VerdictTask
 
@@ -32,6 +34,8 @@ _read_text = msgspec.msgpack.Decoder(str).decode
 _RUN_TASKS: list[tuple[re.Pattern[str], type[Task]]] = [
     (re.compile(r"[0-9]+"), ActionWork),
     (re.compile(r"v"), VerdictTask),
+    (re.compile(r"w[0-9]+"), StepWork),
+    (re.compile(r"w[0-9]+(\.[0-9]+){3}"), BranchWork),
 ]
 
 

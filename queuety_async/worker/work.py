@@ -149,10 +149,10 @@ class Work(Task):
             self.shift.slow_handlers.append(self.handler.name)
         if self._timer:
             self._timer.cancel()
-            twins = self.shift.lingering.get(self.ref, set())
+            twins = self.shift.lingering.get(self.revoked_as, set())
             twins.discard(self)
             if not twins:
-                self.shift.lingering.pop(self.ref, None)
+                self.shift.lingering.pop(self.revoked_as, None)
         while self._stopped and self.runner.uncancel():
             pass
 
@@ -177,10 +177,15 @@ class Work(Task):
     def timeout(self) -> float:
         return (self.policy.timeout_ms or DEFAULT_TIMEOUT_MS) / 1000
 
+    @property
+    def revoked_as(self) -> str:
+        """The ref in the hint that cancels this work."""
+        return self.ref
+
     def linger(self) -> None:
         """The handler is taking a while, so it gets a timeout and can be found by its ref."""
         if not self._timer:
-            self.shift.lingering.setdefault(self.ref, set()).add(self)
+            self.shift.lingering.setdefault(self.revoked_as, set()).add(self)
             left = self.timeout - self.elapsed_us() / 1e6
             self._timer = self.shift.loop.call_later(left, self.stop, "timeout")
 
@@ -244,7 +249,7 @@ class Work(Task):
     def _logged(self, error: dict[str, str]) -> dict[str, Any]:
         return {
             "id": self.ref.partition("/")[0],
-            "handler": self.handler.name,
+            "handler": self.handler.name if hasattr(self, "handler") else "(built in)",
             "attempt": self.number,
             "error": f"{error['class']}: {error['message']}",
         }

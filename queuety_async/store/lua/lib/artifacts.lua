@@ -17,6 +17,7 @@ function artifacts.put(run, key, description, content)
   local listed = artifacts.list(run)
   local old = listed[key]
   listed[key] = content and { description, run.state, old and old[3] or batch.now, batch.now }
+  run.more.artifacts = next(listed) and true
   runs.side_set(run, "artifacts", next(listed) ~= nil and cmsgpack.pack(listed))
   runs.side_set(run, "artifact:" .. key, content or false)
   return old ~= nil

@@ -1,6 +1,7 @@
 -- The fence around everything that an attempt of an action writes.
 --
--- An attempt is {token, lane, entry, id, ticket, number, elapsed_us}.
+-- An attempt is {token, lane, entry, id, ticket, number, elapsed_us, quiet, branch}. A `quiet`
+-- one's start is no event. A branch's start is not noted at all.
 local leases, settling, timeline = use("leases"), use("settling"), use("timeline")
 local attempts = {}
 
@@ -19,12 +20,15 @@ end
 -- Note the attempt's start, once. A quick attempt does so only as it commits.
 function attempts.begin(run, attempt)
   local more = run.more
-  if more.began ~= attempt.number or more.began_entry ~= attempt.entry then
+  if attempt.branch then
+    return
+  elseif more.began ~= attempt.number or more.began_entry ~= attempt.entry then
     if more.began then
       timeline.note(run, { "interrupted", more.began, "its worker stopped" })
     end
     more.began, more.began_entry = attempt.number, attempt.entry
-    timeline.note(run, { "began", attempt.number, math.floor(attempt.elapsed_us / 1000) })
+    local note = { "began", attempt.number, math.floor(attempt.elapsed_us / 1000) }
+    timeline.note_unless(attempt.quiet, run, note)
   end
 end
 

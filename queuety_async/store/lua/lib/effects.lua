@@ -23,11 +23,30 @@ function kinds.start(id, start)
 end
 
 function kinds.cancel(id)
+  local run = use("runs").load(id)
+  if run and use("aborts").cancel(run) then
+    use("settling").commit(run)
+  end
+end
+
+function kinds.listen(id, listener)
   local runs = use("runs")
   local run = runs.load(id)
-  if run and (not runs.has_ended(run) or runs.is_stalled(run)) then
-    use("lifecycle").cancel(run)
-    runs.save(run)
+  if not run or runs.has_ended(run) then
+    return use("family").report(listener, id, run, run and use("data").json(run, true))
+  end
+  run.more.listeners = run.more.listeners or {}
+  table.insert(run.more.listeners, listener)
+  runs.save(run)
+end
+
+function kinds.report(id, report)
+  local fans, settling = use("fans"), use("settling")
+  local run = settling.open(id)
+  if run and run.ticket == report.ticket then
+    fans.record(run, report.outcome)
+    fans.advance(run)
+    settling.commit(run)
   end
 end
 

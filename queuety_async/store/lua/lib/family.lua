@@ -1,7 +1,8 @@
 -- Ties between runs. A run's `listeners` are told when it ends; a parent's side hash names
 -- the attached children, which are cancelled with it.
 --
--- A listener is {id, on_done, on_failed, attached}.
+-- A listener is {id, on_done, on_failed, attached}; or {id, ticket, index} if the end is the
+-- outcome of a branch of that run (lib/fans).
 local data, outbox, runs = use("data"), use("outbox"), use("runs")
 local family = {}
 
@@ -45,12 +46,28 @@ function family.hear(run, letter)
   return wanted
 end
 
+-- Tell a branch's listener how a run ended. `run` is nil if there is no run with that id.
+function family.report(listener, id, run, state)
+  local succeeded = run and run.status == "completed"
+  local json = state
+  if not succeeded then
+    local how = run and run.status or "does not exist"
+    local why = run and run.more.error and ": " .. cjson.decode(run.more.error).message or ""
+    local message = "the workflow " .. id .. (how == "cancelled" and " was " or " ") .. how .. why
+    json = cjson.encode({ message = message, class = "WorkflowFailed", trace = "" })
+  end
+  local outcome = { index = listener.index, status = succeeded and "succeeded" or "failed" }
+  outcome.json = json
+  outbox.add("report", listener.id, { ticket = listener.ticket, outcome = outcome })
+end
+
 -- A run that can be retried ends more than once, and keeps its listeners until the last time.
 function family.announce(run, final)
+  local state, kept = data.json(run, true), {}
   local payload = {
     '"child_id"', '"' .. run.id .. '"',
     '"child_status"', '"' .. run.status .. '"',
-    '"child_state"', (data.json(run, true)),
+    '"child_state"', state,
     '"child_error"', run.more.error or "null",
   }
   for _, listener in ipairs(run.more.listeners) do
@@ -59,15 +76,18 @@ function family.announce(run, final)
       event = event, payload = event and payload, carrier = listener.carrier,
       child = run.id, attached = listener.attached, final = final,
     }
-    if event or listener.attached then
+    if listener.ticket then
+      runs.on_save(run, function()
+        family.report(listener, run.id, run, state)
+      end)
+    elseif event or listener.attached then
+      kept[#kept + 1] = listener
       runs.on_save(run, function()
         outbox.add("send", listener.id, letter)
       end)
     end
   end
-  if final then
-    run.more.listeners = nil
-  end
+  run.more.listeners = not final and kept[1] and kept or nil
 end
 
 return family

@@ -24,7 +24,7 @@ function lifecycle.mark_waited(run, number)
 end
 
 function lifecycle.ref(run)
-  return run.id .. "/" .. run.ticket
+  return run.id .. (runs.row(run).generated and "/w" or "/") .. run.ticket
 end
 
 function lifecycle.wait(run)
@@ -40,7 +40,7 @@ function lifecycle.start_action(run)
     run.rev = run.rev + 1
     run.ticket = run.rev
     local lane, ref = runs.row(run).action.lane, lifecycle.ref(run)
-    timeline.note(run, { "enqueued" })
+    timeline.note_unless(runs.row(run).generated, run, { "enqueued" })
     runs.on_save(run, function()
       -- A later step of the same commit may have taken the ticket back.
       if ref == lifecycle.ref(run) then
@@ -57,7 +57,7 @@ function lifecycle.close_action(run)
     runs.side_set(run, field, false)
   end
   more.attempt, more.failures, more.streamed, more.began, more.once = nil, nil, nil, nil, nil
-  run.ticket, run.writes.cause, more.began_entry = 0, "", nil
+  run.ticket, run.writes.cause, more.began_entry, more.fan = 0, "", nil, nil
 end
 
 -- Cancel the queued or running action. Its late result will find the ticket gone.
@@ -85,7 +85,7 @@ function lifecycle.finish(run, status)
     use("mailbox").reject_all(run, status)
   end
   run.status, run.rev = status, run.rev + 1
-  more.timers, more.paused, more.blocked = nil, nil, nil
+  more.timers, more.paused, more.blocked, more.deadline, more.aborting = nil, nil, nil, nil, nil
   more.expires = keep_ms and batch.now + keep_ms
   timeline.note(run, { "status", status, more.error })
   if status == "cancelled" then
@@ -118,6 +118,7 @@ function lifecycle.arrive(run, resting)
   if row.terminal then
     return lifecycle.finish(run, row.terminal)
   end
+  run.more.deadline = row.deadline_ms and math.floor(run.stamp / 1000) + row.deadline_ms
   local problem = row.timers and use("deadlines").arm(run)
   if problem then
     run.more.unarmed = true
@@ -132,7 +133,7 @@ end
 -- Begin a new visit. The letter is what the state's action will be told caused it.
 function lifecycle.enter(run, state, letter)
   run.state, run.row, run.visit, run.entered = state, nil, run.visit + 1, batch.now
-  run.more.timers = nil
+  run.more.timers, run.more.seen = nil, nil
   if run.watchers then
     run.passed = run.passed or {}
     run.passed[state] = true

@@ -36,6 +36,20 @@ function mailbox.discard(run, envelope)
   runs.side_set(run, "letter:" .. envelope[1], false)
 end
 
+-- Take out the letters that an action has collected.
+function mailbox.consume(run, causes)
+  local envelopes = mailbox.envelopes(run)
+  for _, cause in ipairs(causes) do
+    for position, envelope in ipairs(envelopes) do
+      if envelope[1] == cause then
+        mailbox.discard(run, table.remove(envelopes, position))
+        break
+      end
+    end
+  end
+  mailbox.store(run)
+end
+
 -- Keep, for operators, a letter whose sender is no longer there to be told.
 function mailbox.keep_undelivered(run, letter, reason, detail)
   run.more.undelivered = (run.more.undelivered or 0) + 1

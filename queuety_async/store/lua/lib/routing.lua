@@ -2,8 +2,9 @@
 local lifecycle, rows, runs = use("lifecycle"), use("rows"), use("runs")
 local routing = {}
 
+-- A generated state takes no event itself; its action `collects` letters from the mailbox.
 function routing.defers(row, event)
-  return row.defer and row.defer[event]
+  return row.generated or (row.defer and row.defer[event])
 end
 
 -- The run has never waited in a state that takes the event, and no other is queued for it.

@@ -36,12 +36,12 @@ end
 -- When the run next needs a worker's attention, if ever.
 function runs.due(run)
   local more = run.more
-  if more.expires or not more.timers then
+  if ENDED[run.status] then
     return more.expires
+  elseif more.timers and not (more.paused or more.blocked) then
+    return math.min(more.timers[1].due, more.deadline or math.huge)
   end
-  if not (more.paused or more.blocked or ENDED[run.status]) then
-    return more.timers[1].due
-  end
+  return more.deadline
 end
 
 local function mark_saved(run)
@@ -112,7 +112,8 @@ function runs.view(run, with_state)
     run.id, run.definition, run.state, runs.shown_status(run), run.visit, run.rev, run.events,
     run.stamp, run.updated or batch.now, with_state and data.json(run) or "{}",
     more.keyed and (run.writes.key or redis.call("HGET", run.key, "key")) or "",
-    more.error or "", more.parent or "", run.status == "running",
+    more.error or "", more.parent or "", run.status == "running", more.aborting ~= nil,
+    more.artifacts ~= nil,
   }
 end
 

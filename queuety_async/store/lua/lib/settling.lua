@@ -20,7 +20,9 @@ local function fire(run)
   if timer.target then
     if run.status == "running" then
       lifecycle.revoke_action(run, "timeout")
-      lifecycle.cancel_children(run)
+      if not runs.row(run).generated then
+        lifecycle.cancel_children(run)
+      end
     end
     transitions.take(run, { event = "timeout", payload = {} }, timer.target)
   end
@@ -93,9 +95,22 @@ local function take_letter(run, position, verdict)
   end
 end
 
+-- `seen` is the id of the run's last event as of the action's last look at the mailbox.
+local function has_mail_to_collect(run)
+  local collects = runs.row(run).collects
+  for _, envelope in ipairs(collects and use("mailbox").envelopes(run) or {}) do
+    if collects[envelope[2]] and envelope[1] > (run.more.seen or 0) then
+      return true
+    end
+  end
+end
+
 -- Returns the letter that blocks the run and its candidate numbers, if there is one.
 function settling.settle(run, verdict)
   local more = run.more
+  if more.deadline and more.deadline <= batch.now and not runs.has_ended(run) then
+    use("aborts").go(run, runs.row(run).on_deadline, "deadline")
+  end
   if not (more.mail or more.timers) then
     return
   end
@@ -117,6 +132,8 @@ function settling.settle(run, verdict)
   end
   if letter then
     ask_a_worker(run)
+  elseif more.mail and run.status == "waiting" and has_mail_to_collect(run) then
+    lifecycle.start_action(run)
   end
   return letter, numbers
 end

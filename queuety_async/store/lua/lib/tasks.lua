@@ -101,6 +101,15 @@ function tasks.forget_wake(ref)
   end
 end
 
+-- Bring a delayed or parked task before a worker now.
+function tasks.hurry(lane, ref)
+  if tasks.undelay(lane, ref) then
+    tasks.push(lane, ref)
+  else
+    unpark(ref)
+  end
+end
+
 -- Stop a task that is no longer wanted. If it is parked or in a lane, the worker that claims
 -- it finds it stale, drops it and gives up its place in any budget.
 function tasks.revoke(lane, ref)

@@ -10,13 +10,19 @@ function timeline.note(run, note, events)
   return run.events
 end
 
+-- Replay needs a quiet note, but it is no event: it speaks of a state that was generated.
+function timeline.note_unless(quiet, run, note)
+  timeline.note(run, quiet and { "quiet", note } or note, quiet and 0 or 1)
+end
+
 -- A note that replay can start from: "started", "migrated" or "snapshot".
 function timeline.snapshot(run, tag, json, open_keys)
   local cause = run.writes.cause
   if cause == nil and not run.new then
     cause = redis.call("HGET", run.key, "cause")
   end
-  local note = { tag, run.definition, run.state, run.visit, json, open_keys, run.status == "waiting" }
+  local resting = run.status == "waiting"
+  local note = { tag, run.definition, run.state, run.visit, json, open_keys, resting }
   if cause and cause ~= "" then
     note[8], note[9] = cmsgpack.unpack(cause)
   end

@@ -54,7 +54,11 @@ end
 
 -- Move to `target`, or stay in this visit if there is none.
 function transitions.take(run, letter, target, name, merge, noted_payload)
-  timeline.note(run, {
+  local aborting = run.more.aborting
+  if aborting and not use("rows").find(run.definition, target).unskippable then
+    target, run.more.aborting = aborting, nil
+  end
+  timeline.note_unless(runs.row(run).generated, run, {
     "transitioned", target or "", letter.event, name or "", letter.cause or 0, merge or "",
     noted_payload or letter.payload,
   })

@@ -3,6 +3,9 @@
 -- `result` is {changes, event, payload, report, effects, children, carrier}. Without a payload,
 -- the event's is the assigned changes. `children` are the ids to attach.
 --
+-- In place of an event, a generated state's action may give a `target` state (and the `error`
+-- to end with), a `fan` to open, or how far it has `seen` the mailbox. It may `consume` letters.
+--
 -- Reply  {"committed"}, {"stale"} or {"lease_lost"}
 --        {"refused", reason, detail, view} or {"question", question}; nothing written
 local attempts, data, lanes = use("attempts"), use("data"), use("lanes")
@@ -38,7 +41,7 @@ return function(attempt, result, verdict)
     local detail = "append() was given for " .. not_a_list .. ", which is not a list"
     return { "refused", "invalid_payload", detail, runs.view(run) }, true
   end
-  timeline.note(run, {
+  timeline.note_unless(result.quiet, run, {
     "completed", attempt.number, attempt.elapsed_us, result.changes,
     result.event or "", result.report or "",
   })
@@ -46,13 +49,23 @@ return function(attempt, result, verdict)
   if result.children then
     use("family").attach(run, result.children)
   end
+  if result.consume then
+    use("mailbox").consume(run, result.consume)
+  end
   if result.event then
     local reply = emit(run, result, verdict)
     if reply then
       return reply, true
     end
+  elseif result.target then
+    run.more.error = result.error
+    transitions.take(run, { event = "", payload = {}, carrier = result.carrier }, result.target)
+  elseif result.fan then
+    use("fans").open(run, result.fan, result.carrier)
+  elseif run.more.aborting then
+    use("aborts").go_on(run)
   else
-    run.rev = run.rev + 1
+    run.rev, run.more.seen = run.rev + 1, result.seen
     lifecycle.wait(run)
   end
   settling.commit(run)

@@ -7,15 +7,11 @@ local settling, timeline = use("settling"), use("timeline")
 local controls = {}
 
 function controls.cancel(run)
-  if runs.has_ended(run) and not runs.is_stalled(run) then
-    return false
-  end
-  lifecycle.cancel(run)
-  return true
+  return use("aborts").cancel(run)
 end
 
 function controls.pause(run)
-  if runs.has_ended(run) or run.more.paused then
+  if runs.has_ended(run) or run.more.paused or run.more.aborting then
     return false
   end
   run.more.paused = true

@@ -22,7 +22,9 @@ return function(attempt, failure)
   else
     timeline.note(run, { "interrupted", attempt.number, "retry_after" })
   end
-  if failure.delay_ms then
+  if more.aborting then
+    use("aborts").go_on(run)
+  elseif failure.delay_ms then
     use("tasks").delay(row.action.lane, lifecycle.ref(run), batch.now + failure.delay_ms)
   elseif row.on_error then
     lifecycle.close_action(run)

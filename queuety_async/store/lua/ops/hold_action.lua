@@ -1,15 +1,20 @@
--- Put aside the action of a paused run, which `resume` enqueues again.
+-- Put aside the action of a paused run, which `resume` enqueues again, or of one that is being
+-- cancelled.
 --
 -- Reply  {"committed"}, {"stale"} or {"lease_lost"}
-local attempts, lifecycle, runs = use("attempts"), use("lifecycle"), use("runs")
+local attempts, lifecycle = use("attempts"), use("lifecycle")
 
 return function(attempt)
   local run, refusal = attempts.open(attempt)
   if not run then
     return attempts.refuse(attempt, refusal)
   end
-  lifecycle.start_action(run)
-  runs.save(run)
+  if run.more.aborting then
+    use("aborts").go_on(run)
+  else
+    lifecycle.start_action(run)
+  end
+  use("settling").commit(run)
   use("lanes").finish(attempt.lane, attempt.entry)
   return { "committed" }
 end

@@ -1,7 +1,8 @@
 -- Read what an attempt of an action needs. `stateless` has the handlers that take no state.
 --
 -- Reply  {"loaded", definition, state name, visit, attempts used, failures, last attempt that
---        streamed, state, event, payload, carrier}, {"paused"} or {"stale"}
+--        streamed, state, event, payload, carrier, id of the last event, time of entry,
+--        whether it is being cancelled}; {"paused"} if it must not start; or {"stale"}
 local data, runs, settling = use("data"), use("runs"), use("settling")
 
 return function(id, ticket, stateless)
@@ -10,7 +11,9 @@ return function(id, ticket, stateless)
     return { "stale" }, true
   end
   local more = run.more
-  if more.paused then
+  -- An attempt that began before a cancellation runs again, so that it can be compensated.
+  local skipped = more.aborting and not (more.began or runs.row(run).unskippable)
+  if skipped or (more.paused and not more.fan) then
     return { "paused" }, true
   end
   local event, payload, carrier = "", {}, ""
@@ -23,5 +26,6 @@ return function(id, ticket, stateless)
     "loaded", run.definition, run.state, run.visit,
     more.attempt or 0, more.failures or 0, more.streamed or 0,
     skip_state and "{}" or data.json(run), event, payload, carrier,
+    run.events, run.entered, more.aborting ~= nil,
   }, true
 end

@@ -6,14 +6,17 @@ local attempts, batch, runs = use("attempts"), use("batch"), use("runs")
 local kinds = { start = function() end }
 
 function kinds.chunk(run, attempt, text)
-  local chunk = cmsgpack.pack({ run.events, run.visit, attempt.number, text })
+  local chunk = cmsgpack.pack({ run.events, run.visit, attempt.number, text, attempt.branch })
   run.more.chunks = redis.call("RPUSH", batch.prefix .. NAMES.chunks .. run.id, chunk)
-  run.more.streamed = attempt.number
+  run.more.streamed = not attempt.branch and attempt.number or nil
 end
 
-function kinds.once(run, _, json, field)
-  run.more.once = run.more.once or {}
-  table.insert(run.more.once, field)
+function kinds.once(run, attempt, json, field)
+  -- There can be very many branches, so each names its own fields as it ends.
+  if not attempt.branch then
+    run.more.once = run.more.once or {}
+    table.insert(run.more.once, field)
+  end
   runs.side_set(run, field, json)
 end
 

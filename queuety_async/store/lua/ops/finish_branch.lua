@@ -1,0 +1,37 @@
+-- End an attempt of a branch.
+--
+-- `ending` is {outcome, retry, forget, effects, children}. Without an outcome (see lib/fans) the
+-- branch was skipped, or another run's end will report it. `retry` is {lane, ref, delay_ms}.
+-- `forget` lists the fields that `once` wrote.
+--
+-- Reply  {"committed"}, {"stale"} or {"lease_lost"}
+local attempts, fans, runs = use("attempts"), use("fans"), use("runs")
+
+return function(attempt, ending)
+  local run, refusal = attempts.open(attempt)
+  if not run then
+    return attempts.refuse(attempt, refusal)
+  end
+  local fan, retry = run.more.fan, ending.retry
+  if ending.outcome then
+    fans.record(run, ending.outcome)
+  end
+  for _, field in ipairs(ending.forget or {}) do
+    runs.side_set(run, field, false)
+  end
+  if ending.children then
+    use("family").attach(run, ending.children)
+  end
+  if retry and not run.more.aborting then
+    use("tasks").delay(retry[1], retry[2], use("batch").now + retry[3])
+  else
+    fan.active = fan.active - 1
+    fans.advance(run)
+  end
+  use("settling").commit(run)
+  use("lanes").finish(attempt.lane, attempt.entry)
+  if ending.effects then
+    use("effects").commit(ending.effects)
+  end
+  return { "committed" }
+end

@@ -1,0 +1,20 @@
+-- Put a run, live or ended, into a state with other data. Its history stays.
+--
+-- Reply  whether it was done; it is not if the run is gone or no longer at `rev`
+local data, lifecycle, runs = use("data"), use("lifecycle"), use("runs")
+
+return function(id, rev, state, changes)
+  local run = runs.load(id)
+  if not run or run.rev ~= rev then
+    return false
+  end
+  local more = run.more
+  lifecycle.revoke_action(run, "rewound")
+  more.aborting, more.paused, more.error, more.expires = nil, nil, nil, nil
+  data.change(run, changes)
+  run.status = "running"
+  use("timeline").snapshot(run, "migrated", data.json(run))
+  use("transitions").take(run, { event = "rewound", payload = {} }, state)
+  use("settling").commit(run)
+  return true
+end

@@ -1,0 +1,159 @@
+"""An attempt of one branch of a workflow's fan-out.
+
+Its ref is "run/w<ticket>.<position>.<failures>.<attempts>", so a branch needs no record of its own.
+"""
+
+import asyncio
+from typing import Any
+
+from queuety_async.kernel.context import Context
+from queuety_async.kernel.verdicts import LacksCode
+from queuety_async.model import codec
+from queuety_async.model.errors import InvalidValue, Permanent
+from queuety_async.model.timeline import branch_id
+from queuety_async.model.updates import to_changes
+from queuety_async.store import actions
+from queuety_async.store.actions import BranchEnding, BranchOutcome, Loaded, Paused
+from queuety_async.store.messages import Effect, Listener
+from queuety_async.worker.step_work import StepWork
+from queuety_async.workflows import children, fan_out
+from queuety_async.workflows.stage import Stage, public_updates, step_output
+
+_SHARED_SECONDS = 5
+_LARGEST_COPIED = 16_384
+
+
+class _Shared:
+    """The state of a fan-out, read once for all the branches that a process runs.
+
+    Each branch gets its own copy of the small values. Copying a large one, such as the list of
+    items, for each branch would make a fan-out quadratic.
+    """
+
+    def __init__(self, stage: Stage) -> None:
+        self.stage = stage
+        self.subjects = fan_out.subjects(stage.step, stage.data)
+        encoded = {key: codec.unlimited_text(value) for key, value in stage.state.items()}
+        small = {key: text for key, text in encoded.items() if len(text) <= _LARGEST_COPIED}
+        self._small = codec.join_fields(p for k, v in small.items() for p in (codec.quoted(k), v))
+        self._large = {key: value for key, value in stage.state.items() if key not in small}
+
+    def state(self) -> dict[str, Any]:
+        return self._large | dict(codec.decode(self._small))
+
+
+class BranchWork(StepWork):
+    branch: int
+    _shared: _Shared
+
+    @property
+    def revoked_as(self) -> str:
+        return self.ref.partition(".")[0]
+
+    async def perform(self) -> None:
+        self.run_id, _, ending = self.ref.partition("/w")
+        self.ticket, self._position, self.failures, attempts = map(int, ending.split("."))
+        self.number, self._remembered = attempts + self.lost + 1, list[str]()
+        loaded, shared = await asyncio.gather(
+            actions.load(self.shard, self.run_id, self.ticket, True), self._share()
+        )
+        if type(loaded) is Paused:
+            await self.leave_budget_lines()
+            return await self._end(BranchEnding())
+        if type(loaded) is not Loaded or shared is None:
+            return await self.drop()
+        self.loaded, self._shared, self.stage = loaded, shared, shared.stage
+        self.definition, todo = shared.stage.definition, shared.stage.data["_fan"].get("todo")
+        self.branch = self._position if todo is None else todo[self._position]
+        action = self.definition.by_name[loaded.state].action
+        assert action
+        self.action, self.default_attempts = action, action.max_attempts
+        try:
+            code = fan_out.branch_handler(self.stage, self.branch)
+        except LacksCode as lacking:
+            return await self.leave_for_another_worker(lacking.labels)
+        if code is None:
+            return await self._run_built_in()
+        self.handler, self.policy = code
+        return await self.attempt()
+
+    def _share(self) -> asyncio.Future[_Shared | None]:
+        open_fans, name = self.shift.runtime.fan_outs, self.revoked_as
+        if name not in open_fans:
+            open_fans[name] = self.shift.loop.create_task(self._read_shared())
+            self.shift.loop.call_later(_SHARED_SECONDS, open_fans.pop, name, None)
+        return asyncio.shield(open_fans[name])
+
+    async def _read_shared(self) -> _Shared | None:
+        runtime = self.shift.runtime
+        loaded = await actions.load(self.shard, self.run_id, self.ticket, False)
+        if type(loaded) is not Loaded:
+            return None
+        definition = await runtime.definition(self.shard, loaded.definition)
+        return _Shared(Stage(runtime, self.shard, self.run_id, definition, loaded))
+
+    async def _run_built_in(self) -> None:
+        subject = self._shared.subjects[self.branch]
+        if self.stage.step.type != "start_workflows":
+            listener = Listener(self.run_id, ticket=self.ticket, index=self.branch)
+            return await self._end(BranchEnding(effects=[Effect("listen", subject, listener)]))
+        try:
+            start = await children.start_for_item(self.stage, self.branch, subject)
+        except (InvalidValue, Permanent) as error:
+            return await self.give_up(error)
+        outcome = self._outcome("succeeded", codec.text(start.target))
+        return await self._end(BranchEnding(outcome, effects=[start]))
+
+    def offered(self) -> dict[str, Any]:
+        return {
+            "state": self._shared.state() if self.handler.reads_state or self.policy.groups else {},
+            "event": None,
+            "event_payload": {},
+            "payload": codec.decode(self.stage.step.payload),
+            "item": codec.decode(codec.unlimited_text(self._shared.subjects[self.branch])),
+            "index": self.branch,
+        }
+
+    def make_context(self) -> Context:
+        ctx = super().make_context()
+        ctx.idempotency_key = self._identity()
+        ctx.queue = self.queue
+        return ctx
+
+    def _identity(self) -> str:
+        """It has the visit in which the fan-out first opened, so it outlasts `retry_workflow`."""
+        return branch_id(self.run_id, self.stage.data["_fan"]["visit"], self.branch)
+
+    def once_field(self, key: str) -> str:
+        self._remembered.append(f"once:{self._identity()}:{key}")
+        return self._remembered[-1]
+
+    def _outcome(self, status: str, json: str, cost: int = 0) -> BranchOutcome:
+        timing = (self.number, self.elapsed_us())
+        return BranchOutcome(self.branch, status, json, *timing, cost, self.report())
+
+    async def _end(self, ending: BranchEnding) -> None:
+        self.notice(await actions.finish_branch(self.shard, self.fence(), ending))
+
+    async def succeed(self, returned: Any) -> None:
+        what = "the branch's result"
+        if self.stage.step.type == "parallel":
+            output = to_changes(public_updates(step_output(returned)), what).as_output()
+        else:
+            output = public_updates(returned) if type(returned) is dict else returned
+        self.take_trace(returned)
+        outcome = self._outcome("succeeded", codec.encode(output, what), self.declared_cost())
+        attached = self.ctx._children if self.ctx else None
+        forget, effects = self._remembered or None, await self.effects()
+        await self._end(BranchEnding(outcome, None, forget, effects, attached or None))
+
+    async def fail(self, error: dict[str, str] | None, delay_ms: int | None) -> None:
+        ending = BranchEnding()
+        if error is not None:
+            status = "failed" if delay_ms is None else "retrying"
+            ending.outcome = self._outcome(status, codec.text(error))
+        if delay_ms is not None:
+            counts = (self.failures + 1, self.number) if error else (self.failures, self.number - 1)
+            ref = f"{self.revoked_as}.{self._position}.{counts[0]}.{counts[1]}"
+            ending.retry = (fan_out.branch_lane(self.stage, self.branch), ref, delay_ms)
+        await self._end(ending)

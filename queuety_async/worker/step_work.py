@@ -1,0 +1,62 @@
+"""An attempt of a workflow's generated state: a step, a compensation, or a built-in action."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from queuety_async.kernel.handlers import Handler, label
+from queuety_async.kernel.verdicts import LacksCode
+from queuety_async.model import codec, policy
+from queuety_async.model.errors import StoreError
+from queuety_async.store.actions import Result
+from queuety_async.worker.action_work import ActionWork
+from queuety_async.workflows.dispatching import prepare
+from queuety_async.workflows.stage import Call, Stage
+
+
+class StepWork(ActionWork):
+    stage: Stage
+    _plan: Call
+
+    async def begin(self) -> None:
+        runtime = self.shift.runtime
+        self.stage = stage = Stage(runtime, self.shard, self.run_id, self.definition, self.loaded)
+        try:
+            if crashed := self.condemnation():
+                raise crashed
+            plan = await prepare(stage)
+            self.quiet = not stage.shows_start
+            if isinstance(plan, Result):
+                plan.carrier = self.loaded.carrier or None
+                await self.leave_budget_lines()
+                return await self.commit(plan)
+        except LacksCode as lacking:
+            return await self.leave_for_another_worker(lacking.labels)
+        except StoreError:
+            raise  # Not the step's fault, so the task is tried again.
+        except Exception as error:
+            self.quiet = not stage.shows_start
+            return await self.give_up(error)
+        handler = runtime.registry.find("action", self.action.handler, Handler)
+        if handler is None:
+            return await self.leave_for_another_worker([label("action", self.action.handler)])
+        own = stage.step.policy if stage.place.role == "start" else None
+        self.handler, self.policy = handler, own.over(handler.policy) if own else handler.policy
+        self._plan = plan
+        return await self.attempt()
+
+    def offered(self) -> dict[str, Any]:
+        payload = codec.decode(self.action.payload)
+        return {"event": None, "event_payload": {}, "payload": payload, **self._plan.offered}
+
+    def declared_cost(self) -> int:
+        """What the guardrail counts for this attempt."""
+        if not self.stage.outline.guardrails:
+            return 0
+        cost, function = self.policy.cost, self.handler.cost_function
+        if callable(cost) and function:
+            cost = function(self.cost_values, self.group_values)
+        amounts = cost.values() if isinstance(cost, Mapping) else [1 if cost is None else cost]
+        return sum(policy.cost_units(amount, "the cost") for amount in amounts)
+
+    def result_of(self, returned: Any) -> Result:
+        return self._plan.finish(returned, self.declared_cost())

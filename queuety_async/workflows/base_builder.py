@@ -1,0 +1,90 @@
+"""The part of the workflow builder that is about the run as a whole."""
+
+from datetime import timedelta
+from typing import Any, Self
+
+from queuety_async.kernel.handlers import MACHINE_PARAMETERS
+from queuety_async.machines.base_builder import Builder
+from queuety_async.machines.compiler import Step as Instruction
+from queuety_async.model import checks, codec
+from queuety_async.model.checks import Duration
+from queuety_async.model.errors import DefinitionError, LimitExceeded
+from queuety_async.model.table import Definition
+from queuety_async.store.messages import Start
+from queuety_async.workflows.compiler import compile_workflow
+from queuety_async.workflows.stage import GuardrailExceeded, check_guardrail
+
+
+def summed_ms(what: str, seconds: Duration, minutes: float, hours: float, days: float) -> int:
+    parts = {"seconds": (seconds, 1), "minutes": (minutes, 60), "hours": (hours, 3600)}
+    total_ms = 0
+    for unit, (amount, factor) in (parts | {"days": (days, 86_400)}).items():
+        scaled = amount * factor if isinstance(amount, int | float) else amount
+        total_ms += checks.milliseconds(scaled, f"{unit} of {what}", DefinitionError)
+    return max(1, checks.milliseconds(timedelta(milliseconds=total_ms), what, DefinitionError))
+
+
+class RunSettings(Builder):
+    __slots__ = ()
+
+    def _compile(self, steps: tuple[Instruction, ...]) -> Definition:
+        return compile_workflow(self.name, steps, self._runtime.registry)
+
+    def _code(self, source: Any, *also_given: str) -> str:
+        handler = self._runtime.registry.handler("action", source)
+        handler.allow_only((*MACHINE_PARAMETERS, *also_given), "this kind of step")
+        return handler.name
+
+    def _plan(self, state: Any, idempotency_key: str | None = None) -> Start:
+        plan, definition = super()._plan(state, idempotency_key), self.build()
+        if definition.outline and "max_state_bytes" in definition.outline.guardrails:
+            size = len(codec.join_fields(plan.data).encode())
+            try:
+                check_guardrail(definition, "max_state_bytes", size)
+            except GuardrailExceeded as error:
+                raise LimitExceeded(str(error)) from None
+        return plan
+
+    def compensate_with(self, handler: Any) -> Self:
+        """Undo the step before this call. The handler gets the state as that step left it."""
+        return self._with("compensation", self._code(handler))
+
+    def compensate_on_failure(self) -> Self:
+        """Compensate also when the run fails, after which it cannot be retried."""
+        return self._with("compensate_on_failure", True)
+
+    def on_cancel(self, handler: Any) -> Self:
+        """Run this when the run is cancelled, after the compensations."""
+        return self._with("on_cancel", self._code(handler))
+
+    def must_complete_within(
+        self, seconds: Duration = 0, minutes: float = 0, hours: float = 0, days: float = 0
+    ) -> Self:
+        """Fail the run this long after its dispatch, whether it is running, waiting or paused."""
+        deadline_ms = summed_ms("must_complete_within", seconds, minutes, hours, days)
+        if deadline_ms == 1:
+            raise DefinitionError("must_complete_within() needs a duration.")
+        return self._with("deadline_ms", deadline_ms)
+
+    def on_deadline(self, handler: Any) -> Self:
+        return self._with("on_deadline", self._code(handler))
+
+    def _guardrail(self, name: str, limit: int) -> Self:
+        return self._with(name, checks.count(limit, name, DefinitionError))
+
+    def max_transitions(self, limit: int) -> Self:
+        """Fail the run past this many finished steps."""
+        return self._guardrail("max_transitions", limit)
+
+    def max_for_each_items(self, limit: int) -> Self:
+        return self._guardrail("max_for_each_items", limit)
+
+    def max_state_bytes(self, limit: int) -> Self:
+        return self._guardrail("max_state_bytes", limit)
+
+    def max_cost_units(self, limit: int) -> Self:
+        """Fail the run when its successful steps and branches have cost more than this."""
+        return self._guardrail("max_cost_units", limit)
+
+    def max_started_workflows(self, limit: int) -> Self:
+        return self._guardrail("max_started_workflows", limit)

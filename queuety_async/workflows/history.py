@@ -1,0 +1,122 @@
+"""A workflow's trace, its state after a step, and going back to one."""
+
+from typing import Any
+
+import msgspec
+
+from queuety_async.kernel import inspection, sending, statuses
+from queuety_async.kernel.history import History
+from queuety_async.kernel.runtime import Runtime
+from queuety_async.model import checks, codec
+from queuety_async.model.errors import InvalidValue, WrongStatus
+from queuety_async.model.records import TimelineEvent
+from queuety_async.model.table import Definition
+from queuety_async.model.updates import REMOVE
+from queuety_async.model.workflow_records import TracedStep, TracedWorkflow, WorkflowTrace
+from queuety_async.store import runs
+from queuety_async.store.messages import Start
+from queuety_async.store.views import RunView
+from queuety_async.workflows.events import to_workflow_event
+from queuety_async.workflows.places import place_of, start_of, step_at, steps_of
+from queuety_async.workflows.stage import trusted_changes
+from queuety_async.workflows.status import to_row, to_state
+
+
+def step_index(definition: Definition, step: int | str) -> int:
+    names = [each.name for each in steps_of(definition)]
+    if isinstance(step, str) and step in names:
+        return names.index(step)
+    if isinstance(step, int) and 0 <= step < len(names):
+        return step
+    raise InvalidValue(
+        f"the workflow {definition.name!r} has no step {checks.shown(step)}; give a name, or an "
+        f"index below {len(names)}.{checks.near_match(str(step), names)}"
+    )
+
+
+async def data_after(
+    runtime: Runtime, run_id: str, definition: Definition, index: int
+) -> dict[str, Any] | None:
+    """All of the run's state, private keys too, after the step's latest completion."""
+    latest = 0
+    async for item in (await History.open(runtime, run_id, 0)).items(with_state=False):
+        if isinstance(item, TimelineEvent) and place_of(item.state_name).step == index:
+            completed = to_workflow_event(item, definition).event == "step_completed"
+            latest = item.id if completed else latest
+    return (await (await History.open(runtime, run_id, latest)).replayed()).data if latest else None
+
+
+async def rewind(runtime: Runtime, run_id: str, definition: Definition, step: int | str) -> None:
+    index, shard = step_index(definition, step), runtime.shard_of_run(run_id)
+    past = await data_after(runtime, run_id, definition, index)
+    if past is None:
+        raise WrongStatus(f"the workflow {run_id!r} has not completed the step {step!r}.")
+    target = start_of(steps_of(definition), index + 1)
+    while True:
+        view = await statuses.read_view(shard, run_id)
+        present = codec.decode(view.data)
+        if present.get("_undone"):
+            raise WrongStatus(f"the workflow {run_id!r} has compensated its steps; start it anew.")
+        changes = trusted_changes(dict.fromkeys(present.keys() - past.keys(), REMOVE) | past)
+        if await runs.rewind(shard, run_id, view.rev, target, changes):
+            return
+
+
+async def fork(runtime: Runtime, view: RunView, definition: Definition) -> str:
+    place, data = place_of(view.state), codec.decode(view.data)
+    if place.step is None or "_ending" in data:
+        raise WrongStatus(f"the workflow {view.id!r} is at no step, so it cannot be forked.")
+    own = {k: v for k, v in data.items() if k not in ("_fan", "_child", "_parent_step")}
+    state = start_of(steps_of(definition), place.step)
+    plan = Start(definition.id, state, trusted_changes(own).assign, carrier=runtime.carrier())
+    return (await sending.start(runtime, definition, plan))[0]
+
+
+async def trace(
+    runtime: Runtime, view: RunView, definition: Definition, with_state: bool
+) -> WorkflowTrace:
+    whole = await inspection.trace(runtime, view.id, with_state)
+    events = [to_workflow_event(event, definition) for event in whole.events]
+    by_step: dict[int, list[Any]] = {}
+    for event in events:
+        if event.step_index is not None:
+            by_step.setdefault(event.step_index, []).append(event)
+    steps, now = steps_of(definition), await to_state(runtime, view, definition)
+    by_id = {event.job_id: event for event in reversed(events)}
+    awaited = now.waiting_for if now.wait_type == "workflow" else None
+    return WorkflowTrace(
+        workflow=TracedWorkflow(
+            **msgspec.structs.asdict(to_row(view, definition)),
+            state=now.state,
+            definition={"name": definition.name, **codec.decode(codec.text(definition.outline))},
+            error_message=now.error_message,
+        ),
+        steps=[
+            TracedStep(index, steps[index].name, steps[index].type, own, inspection.latest(own))
+            for index, own in by_step.items()
+        ],
+        events=events,
+        jobs=[
+            msgspec.structs.replace(job, state_name=first.state_name, handler=first.handler or "")
+            for job in whole.jobs
+            if (first := by_id[job.id]).handler
+        ],
+        logs=whole.logs,
+        artifacts=whole.artifacts,
+        chunks=whole.chunks,
+        signals=[
+            {"name": event.event_name, "data": event.input, "created_at": event.created_at}
+            for event in events
+            if event.event == "signal_received"
+        ],
+        wait_dependencies=[
+            {"step_index": now.current_step, "workflow_id": other} for other in awaited or ()
+        ],
+    )
+
+
+def step_fields(definition: Definition, state: str | None) -> dict[str, Any]:
+    """What an artifact says of the step in which it was stored."""
+    step = step_at(definition, state) if state else None
+    index = place_of(state).step if state else None
+    return {"state_name": step.name if step else None, "step_index": index}

@@ -1,0 +1,199 @@
+"""One visit to a generated state: what it knows, and how it finishes its step.
+
+A workflow keeps its bookkeeping in private keys of the run's state, so that it commits with the
+step and needs nothing of the kernel:
+
+    _spent    what the guardrails count       _undo     [step, state] for each compensation owed
+    _repeats  jumps back, by step             _undone   how many of those are done
+    _groups   started ids, by group           _ending   how a run that is unwinding will end
+    _fan      the fan-out that is open        _child    the run that `run_workflow` waits for
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from queuety_async.kernel.runtime import Runtime
+from queuety_async.model import checks, codec
+from queuety_async.model.errors import InvalidValue, Permanent
+from queuety_async.model.steps import Step
+from queuety_async.model.table import Definition
+from queuety_async.model.updates import REMOVE, Append, Changes, append, to_changes
+from queuety_async.store.actions import Loaded, Result
+from queuety_async.store.shard import Shard
+from queuety_async.workflows.places import place_of, start_of
+
+
+class GuardrailExceeded(Permanent):
+    pass
+
+
+@dataclass
+class Call:
+    """The state's handler must run. `finish` takes what it returned, and its cost."""
+
+    offered: dict[str, Any]
+    finish: Callable[[Any, int], Result]
+
+
+def step_output(returned: Any) -> Mapping[str, Any]:
+    if returned is None or isinstance(returned, Mapping):
+        return returned or {}
+    if codec.attributes(returned) is None:
+        raise InvalidValue(f"a step returns a dict or None, not {checks.shown(returned)}.")
+    return codec.as_object(returned, "the step's result")
+
+
+def public_updates(output: Mapping[str, Any]) -> dict[str, Any]:
+    return {k: v for k, v in output.items() if not (isinstance(k, str) and k.startswith("_"))}
+
+
+def apply(state: dict[str, Any], updates: Mapping[str, Any]) -> dict[str, Any]:
+    after = dict(state)
+    for key, value in updates.items():
+        if value is REMOVE:
+            after.pop(key, None)
+        elif isinstance(value, Append):
+            if not isinstance(after.get(key) or [], list):
+                raise InvalidValue(f"append() was given for {key!r}, which is not a list.")
+            after[key] = [*(after.get(key) or ()), *value.items]
+        else:
+            after[key] = value
+    return after
+
+
+def check_guardrail(definition: Definition, guardrail: str, used: int) -> None:
+    limit = definition.outline.guardrails.get(guardrail) if definition.outline else None
+    if limit is not None and used > limit:
+        raise GuardrailExceeded(
+            f"the workflow {definition.name!r} exceeded {guardrail}({limit}): it needs {used}."
+        )
+
+
+def state_bytes(state: Mapping[str, Any]) -> int:
+    return len(codec.unlimited_text(state).encode())
+
+
+class Stage:
+    """`shows_start` says whether this attempt's start is an event in the user's timeline."""
+
+    def __init__(
+        self, runtime: Runtime, shard: Shard, run_id: str, definition: Definition, loaded: Loaded
+    ) -> None:
+        assert definition.outline
+        self.runtime = runtime
+        self.shard = shard
+        self.run_id = run_id
+        self.definition = definition
+        self.outline = definition.outline
+        self.loaded = loaded
+        self.place = place_of(loaded.state)
+        self.data: dict[str, Any] = codec.decode(loaded.data)
+        self.state = codec.public(self.data)
+        self.shows_start = False
+
+    @property
+    def index(self) -> int:
+        assert self.place.step is not None
+        return self.place.step
+
+    @property
+    def step(self) -> Step:
+        return self.outline.steps[self.index]
+
+    @property
+    def is_retried(self) -> bool:
+        """Whether the run failed here and `retry_workflow` was called since."""
+        return self.loaded.attempts > 0 and self.loaded.failures == 0
+
+    def state_for_handler(self) -> dict[str, Any]:
+        """A copy, if what a handler does to it in place could spoil the bookkeeping."""
+        watched = self.outline.guardrails or (
+            self.place.step is not None and self.step.compensation
+        )
+        return codec.public(codec.decode(self.loaded.data)) if watched else self.state
+
+    def spent(self, what: str) -> int:
+        return int(self.data.get("_spent", {}).get(what, 0))
+
+    def go(
+        self, state: str, private: Mapping[str, Any] | None = None, quiet: bool = True
+    ) -> Result:
+        """Move on without finishing a step."""
+        return Result(trusted_changes(private or {}), target=state, quiet=quiet)
+
+    def start_again(self) -> Result:
+        return self.go(start_of(self.outline.steps, self.index))
+
+    def done_with(
+        self, returned: Any, cost: int, gathered: Mapping[str, Any] | None = None
+    ) -> Result:
+        """Finish the step with what a handler returned, on top of what the step gathered."""
+        output = step_output(returned)
+        updates = public_updates(output)
+        changes = to_changes(updates, "the step's result")
+        under = {key: value for key, value in (gathered or {}).items() if key not in updates}
+        return self._finish(under, updates, changes, output.get("_next_step"), cost, 0)
+
+    def done(
+        self, updates: Mapping[str, Any], jump: str | None = None, cost: int = 0, started: int = 0
+    ) -> Result:
+        """Finish a built-in step. Its `updates` came out of the store, and may be private."""
+        return self._finish(updates, {}, Changes(), jump, cost, started)
+
+    def _finish(
+        self,
+        gathered: Mapping[str, Any],
+        updates: Mapping[str, Any],
+        changes: Changes,
+        jump: Any,
+        cost: int,
+        started: int,
+    ) -> Result:
+        own = dict(gathered) | {key: REMOVE for key in ("_fan", "_child") if key in self.data}
+        if self.outline.guardrails or self.step.compensation:
+            after = apply(apply(self.state, codec.public(gathered)), updates)
+            if self.outline.guardrails:
+                own["_spent"] = self._charge(after, cost, started)
+            if self.step.compensation:
+                own["_undo"] = append([self.index, after])
+        mine = trusted_changes(own)
+        merged = Changes(
+            mine.assign + changes.assign, mine.extend + changes.extend, mine.remove + changes.remove
+        )
+        return Result(merged, target=start_of(self.outline.steps, self._next(jump)))
+
+    def _charge(self, after: Mapping[str, Any], cost: int, started: int) -> dict[str, int]:
+        added = {"transitions": 1, "cost_units": cost, "started_workflows": started}
+        spent = {what: self.spent(what) + amount for what, amount in added.items()}
+        # What a cancelled step did must still be recorded, so that it is compensated.
+        if not self.loaded.cancelling:
+            for what, amount in spent.items():
+                check_guardrail(self.definition, f"max_{what}", amount)
+            if "max_state_bytes" in self.outline.guardrails:
+                check_guardrail(self.definition, "max_state_bytes", state_bytes(after))
+        return spent
+
+    def _next(self, jump: Any) -> int:
+        if jump is None:
+            return self.index + 1
+        names = [step.name for step in self.outline.steps]
+        if jump not in names:
+            raise Permanent(
+                f"the step {self.step.name!r} returned the _next_step {checks.shown(jump)}, which "
+                f"is not a step.{checks.near_match(str(jump), names)}"
+            )
+        return names.index(jump)
+
+
+def trusted_changes(updates: Mapping[str, Any]) -> Changes:
+    """Like `to_changes`, with no limit: many results that each kept to it may together pass it."""
+    changes = Changes()
+    for key, value in updates.items():
+        if value is REMOVE:
+            changes.remove.append(codec.quoted(key))
+        elif isinstance(value, Append):
+            changes.extend += codec.quoted(key), codec.unlimited_text(value.items)
+        else:
+            changes.assign += codec.quoted(key), codec.unlimited_text(value)
+    return changes

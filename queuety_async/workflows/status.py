@@ -1,0 +1,138 @@
+"""Present a run in terms of the workflow's steps."""
+
+from typing import Any
+
+from queuety_async.kernel import artifacts, statuses
+from queuety_async.kernel.runtime import Runtime
+from queuety_async.model import codec
+from queuety_async.model.enums import StateMachineStatus
+from queuety_async.model.errors import Permanent
+from queuety_async.model.steps import Step
+from queuety_async.model.table import Definition
+from queuety_async.model.workflow_records import WorkflowRow, WorkflowState, WorkflowStatus
+from queuety_async.store import runs
+from queuety_async.store.views import RunView
+from queuety_async.workflows import fan_out, signals
+from queuety_async.workflows.places import place_of, step_at, steps_of
+from queuety_async.workflows.stage import state_bytes
+
+
+def status_at(definition: Definition, state: str, status: StateMachineStatus) -> WorkflowStatus:
+    step, starting = step_at(definition, state), place_of(state).role == "start"
+    kind = step.type if step and starting else None
+    if status is StateMachineStatus.WAITING_EVENT:
+        return WorkflowStatus.WAITING_FOR_SIGNAL if kind == "signal" else WorkflowStatus.RUNNING
+    if status is StateMachineStatus.RUNNING and kind == "wait_for_workflows":
+        return WorkflowStatus.WAITING_FOR_WORKFLOWS
+    return WorkflowStatus(status.value)
+
+
+def status_of(view: RunView, definition: Definition) -> WorkflowStatus:
+    return status_at(definition, view.state, statuses.SHOWN_STATUS[view.status])
+
+
+def to_row(view: RunView, definition: Definition) -> WorkflowRow:
+    row, step = statuses.to_row(view, definition), step_at(definition, view.state)
+    total = len(steps_of(definition))
+    return WorkflowRow(
+        id=row.id,
+        name=row.name,
+        status=status_of(view, definition),
+        current_step=total if view.status == "completed" else place_of(view.state).step,
+        current_step_name=step.name if step else None,
+        total_steps=total,
+        definition_version=row.definition_version,
+        definition_hash=row.definition_hash,
+        idempotency_key=row.idempotency_key,
+        started_at=row.started_at,
+        updated_at=row.updated_at,
+        completed_at=row.completed_at,
+        failed_at=row.failed_at,
+        cursor=row.cursor,
+    )
+
+
+def _ending(view: RunView, data: dict[str, Any]) -> WorkflowStatus | None:
+    role = place_of(view.state).role
+    if role in ("completed", "failed", "cancelled") or view.status == "cancelled":
+        return None
+    if view.cancelling or role == "cancel":
+        return WorkflowStatus.CANCELLED
+    if role in ("deadline", "error"):
+        return WorkflowStatus.FAILED
+    return WorkflowStatus(data["_ending"]["status"]) if "_ending" in data else None
+
+
+def _budget(definition: Definition, data: dict[str, Any]) -> dict[str, int] | None:
+    if not definition.outline or not definition.outline.guardrails:
+        return None
+    spent = dict.fromkeys(("transitions", "cost_units", "started_workflows"), 0)
+    size = {"public_state_bytes": state_bytes(codec.public(data))}
+    return definition.outline.guardrails | spent | dict(data.get("_spent", {})) | size
+
+
+async def _wait(
+    runtime: Runtime, view: RunView, step: Step, data: dict[str, Any]
+) -> dict[str, Any]:
+    failed: list[str] = []
+    if step.type == "signal":
+        awaited, shard = list(step.awaited), runtime.shard_of_run(view.id)
+        _, letters = await runs.mail(shard, view.id, signals.accepted_signals(step)) or (0, [])
+        matched = list(signals.matches(step, data, view.visit, letters))
+    else:
+        try:
+            awaited = fan_out.subjects(step, data)
+        except Permanent:
+            awaited = []  # The step is about to fail, and will say why.
+        ended = await fan_out.outcomes(runtime, view.id, data["_fan"]) if "_fan" in data else {}
+        matched = [awaited[index] for index, each in ended.items() if each.succeeded]
+        failed = [awaited[index] for index, each in ended.items() if not each.succeeded]
+    settled = {*matched, *failed}
+    return {
+        "wait_type": "signal" if step.type == "signal" else "workflow",
+        "wait_mode": step.mode,
+        "waiting_for": awaited,
+        "wait_details": {
+            "matched": matched,
+            "remaining": [each for each in awaited if each not in settled],
+            "failed": failed,
+            "quorum": step.quorum,
+            "result_key": step.result_key,
+            "correlation_key": step.correlation_key,
+            "correlation_value": data.get(step.correlation_key or ""),
+        },
+    }
+
+
+async def to_state(runtime: Runtime, view: RunView, definition: Definition) -> WorkflowState:
+    row, steps, data = to_row(view, definition), steps_of(definition), codec.decode(view.data)
+    index = row.current_step
+    if index is None:
+        index = data.get("_ending", {}).get("step", len(steps))
+    waiting = row.status in (
+        WorkflowStatus.WAITING_FOR_SIGNAL,
+        WorkflowStatus.WAITING_FOR_WORKFLOWS,
+    )
+    stored = await artifacts.read(runtime, view.id, None, False) if view.has_artifacts else []
+    return WorkflowState(
+        workflow_id=view.id,
+        name=row.name,
+        status=row.status,
+        current_step=index,
+        current_step_name=steps[index].name if index < len(steps) else None,
+        total_steps=len(steps),
+        state=codec.public(data),
+        parent_workflow_id=view.parent or None,
+        parent_step_index=data.get("_parent_step"),
+        definition_version=row.definition_version,
+        definition_hash=row.definition_hash,
+        idempotency_key=row.idempotency_key,
+        error_message=statuses.error_message(view),
+        ending=_ending(view, data),
+        budget=_budget(definition, data),
+        artifact_count=len(stored),
+        artifact_keys=[artifact.key for artifact in stored],
+        visit=view.visit,
+        cursor=str(view.events),
+        **(await _wait(runtime, view, steps[index], data) if waiting else {}),
+    )

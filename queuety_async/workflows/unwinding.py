@@ -1,0 +1,60 @@
+"""The built-in actions of a run that ends early: compensations, newest first, and hooks."""
+
+from typing import Any
+
+from queuety_async.model import codec
+from queuety_async.store.actions import Result
+from queuety_async.workflows.places import state_name
+from queuety_async.workflows.stage import Call, Stage
+
+_UNWIND = state_name(None, "unwind")
+_DEADLINE = {"message": "Deadline exceeded", "class": "DeadlineExceeded", "trace": ""}
+
+
+async def leave_step(stage: Stage) -> Result:
+    """Record where and why the run is ending."""
+    role, outline = stage.place.role, stage.outline
+    errors = {"deadline": _DEADLINE, "error": codec.from_fields(stage.loaded.payload)}
+    ending = {
+        "step": stage.index,
+        "status": "cancelled" if role == "cancel" else "failed",
+        "error": errors.get(role),
+        "compensate": role == "cancel" or outline.compensate_on_failure,
+    }
+    hooked = role == "deadline" and outline.on_deadline
+    return stage.go(state_name(None, "on_deadline") if hooked else _UNWIND, {"_ending": ending})
+
+
+def _owed(stage: Stage) -> list[Any] | None:
+    """The newest [step, state] that has not been compensated."""
+    undo = stage.data.get("_undo", [])
+    left = len(undo) - stage.data.get("_undone", 0)
+    return undo[left - 1] if left else None
+
+
+def _onward(stage: Stage, private: dict[str, Any], quiet: bool) -> Result:
+    stage.data |= private
+    ending, owed = stage.data["_ending"], _owed(stage)
+    if owed and ending["compensate"]:
+        return stage.go(state_name(owed[0], "undo"), private, quiet)
+    hooked = ending["status"] == "cancelled" and stage.outline.on_cancel
+    result = stage.go(state_name(None, "on_cancel" if hooked else ending["status"]), private, quiet)
+    result.error = ending["error"] and codec.text(ending["error"])
+    return result
+
+
+async def unwind(stage: Stage) -> Result:
+    return _onward(stage, {}, quiet=True)
+
+
+async def compensate(stage: Stage) -> Call:
+    owed, stage.shows_start = _owed(stage), True
+    assert owed
+    undone = {"_undone": stage.data.get("_undone", 0) + 1}
+    return Call({"state": owed[1]}, lambda *_: _onward(stage, undone, quiet=False))
+
+
+async def call_hook(stage: Stage) -> Call:
+    stage.shows_start = True
+    then = state_name(None, "cancelled") if stage.place.role == "on_cancel" else _UNWIND
+    return Call({"state": stage.state}, lambda *_: stage.go(then, quiet=False))
