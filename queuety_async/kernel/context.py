@@ -6,6 +6,7 @@ sees to.
 
 import asyncio
 import inspect
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from functools import cached_property
 from typing import Any, Protocol, TypeVar, overload
@@ -161,16 +162,21 @@ class Context:
         """
         attempt, what = self._attempt("once"), f"the result of once({key!r})"
         read = signatures.result_reader(fn, what)
-        stored = await attempt.recall(checks.key(key, "the key of ctx.once"))
-        if stored is None:
-            if signatures.is_async(fn):
-                result = fn(*args, **kwargs)
-            else:
-                result = await anyio.to_thread.run_sync(lambda: fn(*args, **kwargs))
-            result = await result if inspect.isawaitable(result) else result
-            stored = codec.encode_as(result, read, what)
-            await attempt.record("once", stored, key)
+        async with self._once_locks[checks.key(key, "the key of ctx.once")]:
+            stored = await attempt.recall(key)
+            if stored is None:
+                if signatures.is_async(fn):
+                    result = fn(*args, **kwargs)
+                else:
+                    result = await anyio.to_thread.run_sync(lambda: fn(*args, **kwargs))
+                result = await result if inspect.isawaitable(result) else result
+                stored = codec.encode_as(result, read, what)
+                await attempt.record("once", stored, key)
         return read(stored)
+
+    @cached_property
+    def _once_locks(self) -> defaultdict[str, asyncio.Lock]:
+        return defaultdict(asyncio.Lock)
 
     async def chunk(self, text: str) -> None:
         """Store a piece of streamed text and pass it to those who watch the run."""

@@ -41,6 +41,10 @@ async def fork(runtime: Runtime, run_id: str, at_event: int | None) -> str:
     if event_id > last:
         raise InvalidCursor(f"{run_id!r} has no event {event_id}; its last is {last}.")
     past = await (await History.open(runtime, run_id, event_id)).replayed()
+    while past.emitting:
+        # An action's result and its event are one step: between them, a copy would wait for ever.
+        event_id += 1
+        past = await (await History.open(runtime, run_id, event_id)).replayed()
     plan = Start(
         past.definition_id,
         past.state_name,

@@ -59,8 +59,7 @@ class Migrator:
             view = await statuses.read_view(shard, machine_id)
             old = await self.runtime.definition(shard, view.definition)
             plan = await self._plan(view, old)
-            if dry_run:
-                return
+            plan.dry_run = dry_run
             await self.runtime.ensure_definition(shard, self.to)
             outcome, *why = await runs.migrate(shard, machine_id, plan)
             if outcome == "migrated":

@@ -43,6 +43,8 @@ class Replay:
         self.cause = ""
         # Whether this visit's action is over.
         self.resting = False
+        # Whether the action has returned an event, whose transition is the next one.
+        self.emitting = False
         self.cause_payload: Fields = []
         self._last_payload: Fields = []
         self._public: dict[str, Any] | None = None
@@ -130,9 +132,10 @@ class Replay:
                 if note.target:
                     self.state_name, self.visit = note.target, self.visit + 1
                     self.cause, self.cause_payload = note.event, payload
-                self.resting = not note.target
+                self.resting, self.emitting = not note.target, False
             case notes.Completed():
                 self._last_payload, self.resting = note.changes.assign, True
+                self.emitting = bool(note.event)
                 self._change(note.changes)
 
     def _merge(self, members: dict[str, Any]) -> None:

@@ -71,6 +71,7 @@ class Migration(msgspec.Struct):
     changes: Changes
     timers: list[int]
     waited: list[int]
+    dry_run: bool = False
 
 
 class Effect(NamedTuple):

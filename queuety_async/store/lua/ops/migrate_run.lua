@@ -1,7 +1,7 @@
 -- Move a run that has no action in flight to another definition. Nothing is run again.
 --
--- `plan` is {rev, definition, state, changes, timers, waited}. `timers` gives, for each timer
--- of the new state, the number of the old one whose deadline it keeps, or 0. `waited` gives,
+-- `plan` is {rev, definition, state, changes, timers, waited, dry_run}. `timers` gives, for each
+-- timer of the new state, the number of the old one whose deadline it keeps, or 0. `waited` gives,
 -- for each old state, the number of the new one, or -1.
 --
 -- Reply  {"migrated"}, {"changed"} if the run is no longer at `rev`, {"undefined"},
@@ -48,6 +48,8 @@ return function(id, plan)
   local problem = not run.more.unarmed and deadlines.arm(run, kept)
   if problem then
     return { "refused", problem }
+  elseif plan.dry_run then
+    return { "migrated" }, true
   end
   run.rev, run.passed = run.rev + 1, { [plan.state] = true }
   timeline.snapshot(run, "migrated", data.json(run))
