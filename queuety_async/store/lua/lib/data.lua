@@ -4,6 +4,8 @@
 -- to a list are in further fields, whose number is in `run.more.lists`.
 local data = { OWNED = "o", OPEN = "e" }
 local QUOTE, UNDERSCORE = 34, 95
+-- Small appends share a segment up to this size, since reading costs by the segment.
+local SEGMENT_BYTES = 2048
 
 local function stored(run, key)
   local value = run.writes[key]
@@ -38,20 +40,41 @@ function data.scalar(run, key)
   return value and string.sub(value, 2) or nil
 end
 
-local function whole_list(base, count, key, read)
-  local parts = base == "[]" and {} or { string.sub(base, 2, -2) }
-  for number = 1, count do
-    parts[#parts + 1] = read(segment(key, number))
+-- Lua copies and hashes every string that it makes, and table.concat makes one for each doubling
+-- of its buffer. One expression makes one string, so join in eights. This uses up `parts`.
+local function joined(parts)
+  local count = #parts
+  while count > 1 do
+    for spare = count + 1, count + 7 do
+      parts[spare] = ""
+    end
+    count = math.ceil(count / 8)
+    for group = 1, count do
+      local a, b, c, d, e, f, g, h = unpack(parts, group * 8 - 7, group * 8)
+      parts[group] = a .. b .. c .. d .. e .. f .. g .. h
+    end
   end
-  return "[" .. table.concat(parts, ",") .. "]"
+  return parts[1]
+end
+
+-- Add the text of a list to `parts`.
+local function add_list(parts, base, count, key, read)
+  local separator = base == "[]" and "" or ","
+  parts[#parts + 1] = string.sub(base, 1, -2)
+  for number = 1, count do
+    local size = #parts
+    parts[size + 1], parts[size + 2], separator = separator, read(segment(key, number)), ","
+  end
+  parts[#parts + 1] = "]"
+  return parts
 end
 
 -- Any value's JSON. A missing key gives nil.
 function data.value(run, key)
   local json, count = data.scalar(run, key), run.more.lists and run.more.lists[key]
-  return count and whole_list(json, count, key, function(field)
+  return count and joined(add_list({}, json, count, key, function(field)
     return stored(run, field)
-  end) or json
+  end)) or json
 end
 
 function data.set(run, key, json, owner)
@@ -77,8 +100,14 @@ function data.append(run, key, items)
     run.more.lists = lists
   end
   if items ~= "[]" then
-    lists[key] = lists[key] + 1
-    run.writes[segment(key, lists[key])] = string.sub(items, 2, -2)
+    local added = string.sub(items, 2, -2)
+    local last = lists[key] > 0 and stored(run, segment(key, lists[key]))
+    if last and #last + #added < SEGMENT_BYTES then
+      added = last .. "," .. added
+    else
+      lists[key] = lists[key] + 1
+    end
+    run.writes[segment(key, lists[key])] = added
   end
 end
 
@@ -120,15 +149,17 @@ function data.plan_merge(run, payload, allowed)
   return plan
 end
 
--- The JSON object of a payload's public fields.
-function data.object(payload)
-  local members = {}
+-- The JSON object of a payload's public fields, or of all of them.
+function data.object(payload, with_private)
+  local parts, separator = { "{" }, ""
   for position = 1, #payload, 2 do
-    if not data.is_private(payload[position]) then
-      members[#members + 1] = payload[position] .. ":" .. payload[position + 1]
+    if with_private or not data.is_private(payload[position]) then
+      parts[#parts + 1], separator = separator .. payload[position] .. ":", ","
+      parts[#parts + 1] = payload[position + 1]
     end
   end
-  return "{" .. table.concat(members, ",") .. "}"
+  parts[#parts + 1] = "}"
+  return joined(parts)
 end
 
 -- The whole state as JSON, with unsaved writes, and the keys that senders may replace.
@@ -145,23 +176,26 @@ function data.json(run, public_only)
     end
     fields[field] = value
   end
-  local members, open, lists = {}, {}, run.more.lists
+  local parts, separator, open, lists = { "{" }, "", {}, run.more.lists
   for _, key in ipairs(order) do
     local value = fields[key]
     if value and string.byte(key) == QUOTE and not (public_only and data.is_private(key)) then
       local json = string.sub(value, 2)
+      parts[#parts + 1], separator = separator .. key .. ":", ","
       if lists and lists[key] then
-        json = whole_list(json, lists[key], key, function(field)
+        add_list(parts, json, lists[key], key, function(field)
           return fields[field]
         end)
+      else
+        parts[#parts + 1] = json
       end
-      members[#members + 1] = key .. ":" .. json
       if string.sub(value, 1, 1) == data.OPEN then
         open[#open + 1] = key
       end
     end
   end
-  return "{" .. table.concat(members, ",") .. "}", open
+  parts[#parts + 1] = "}"
+  return joined(parts), open
 end
 
 return data

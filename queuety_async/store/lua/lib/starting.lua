@@ -5,10 +5,9 @@
 local data, lifecycle, runs, timeline = use("data"), use("lifecycle"), use("runs"), use("timeline")
 
 return function(id, start)
-  local run, fields, members = runs.create(id, start.definition, start.state), start.data, {}
+  local run, fields = runs.create(id, start.definition, start.state), start.data
   for position = 1, #fields, 2 do
     data.set(run, fields[position], fields[position + 1])
-    members[#members + 1] = fields[position] .. ":" .. fields[position + 1]
   end
   for _, key in ipairs(start.open_keys or {}) do
     data.set(run, key, data.scalar(run, key), data.OPEN)
@@ -27,7 +26,8 @@ return function(id, start)
       cmsgpack.pack(start.cause or "", start.cause_payload or {}, start.carrier or "")
   end
   run.rev, run.status = 1, start.resting and "waiting" or run.status
-  local json = "{" .. table.concat(members, ",") .. "}"
+  local json = data.object(fields, true)
+  timeline.measured(run, json)
   timeline.snapshot(run, "started", json, start.open_keys or {})
   lifecycle.arrive(run, start.resting)
   return run

@@ -29,6 +29,11 @@ function timeline.snapshot(run, tag, json, open_keys)
   timeline.note(run, note, tag == "snapshot" and 0 or 1)
 end
 
+-- Remember the state's size. Only a large one has a `snapshot_gap`.
+function timeline.measured(run, json)
+  run.more.snapshot_gap = 2 * #json > LEAST_SNAPSHOT_GAP and 2 * #json or nil
+end
+
 local function push(run)
   local record = cmsgpack.pack({ run.saved_events, batch.now, run.snapshot, run.notes })
   run.records = redis.call("RPUSH", batch.prefix .. NAMES.timeline .. run.id, record)
@@ -42,7 +47,7 @@ function timeline.commit(run)
   run.weight = run.weight + push(run)
   if run.weight > (run.more.snapshot_gap or LEAST_SNAPSHOT_GAP) then
     local json, open_keys = data.json(run)
-    run.more.snapshot_gap = 2 * #json > LEAST_SNAPSHOT_GAP and 2 * #json or nil
+    timeline.measured(run, json)
     if run.weight > 2 * #json then
       run.snapshot, run.weight = run.records, 0
       timeline.snapshot(run, "snapshot", json, open_keys)

@@ -31,8 +31,8 @@ function watchers.notify(run, runs)
     if wanted == watchers.ANY or run.deleted then
       hints.client(client, { run.id })
     elseif runs.has_ended(run) or (run.passed and run.passed[wanted]) then
-      view = view or runs.view(run, true)
-      local small = #view[VIEW_STATE] <= LARGEST_PUSHED_STATE
+      view = view or not run.more.snapshot_gap and runs.view(run, true)
+      local small = view and #view[VIEW_STATE] <= LARGEST_PUSHED_STATE
       hints.client(client, { run.id, wanted, run.events, small and view or nil })
     elseif request[3] > batch.real_now then
       kept[#kept + 1] = request
