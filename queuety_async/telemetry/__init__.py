@@ -1,1 +1,1 @@
-"""Prometheus metrics and OpenTelemetry spans, each behind an extra."""
+"""Prometheus metrics (`metrics`) and OpenTelemetry spans (`tracing`). Each needs its extra."""

@@ -1,0 +1,163 @@
+import pytest
+from opentelemetry import baggage, context
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from opentelemetry.trace import StatusCode
+from prometheus_client import CollectorRegistry
+
+from queuety_async import Permanent, Queuety, RetryAfter
+from queuety_async.telemetry import metrics, tracing
+from tests.support.servers import RedisServer
+
+
+class Spans:
+    def __init__(self):
+        self._exporter, self.provider = InMemorySpanExporter(), TracerProvider()
+        self.provider.add_span_processor(SimpleSpanProcessor(self._exporter))
+        self.open = self.provider.get_tracer("test").start_as_current_span
+
+    @property
+    def all(self):
+        return self._exporter.get_finished_spans()
+
+    def parents(self):
+        names = {span.context.span_id: span.name for span in self.all}
+        return {span.name: span.parent and names[span.parent.span_id] for span in self.all}
+
+
+@pytest.fixture
+def spans(h):
+    recorded = Spans()
+    for _ in range(2):
+        tracing.instrument(h.app, recorded.provider)
+    return recorded
+
+
+async def test_a_trace_follows_an_event_through_actions_children_and_jobs(h, spans):
+    app = h.app
+
+    @app.job
+    async def notify(): ...
+
+    def research():
+        with spans.open("in a thread"):
+            return "found"
+
+    child = app.machine("child").state("a").action(research).on("found", "b")
+    child = child.state("b", "completed")
+
+    async def plan():
+        return "planned"
+
+    async def delegate(ctx):
+        ctx.start(child, on_done="answered")
+        ctx.enqueue(notify)
+        return "delegated"
+
+    async def summarise():
+        return "summarised"
+
+    def is_polite():
+        return True
+
+    # fmt: off
+    parent = (
+        app.machine("parent")
+        .state("idle").on("ask", "planning", is_polite)
+        .state("planning").action(plan).on("planned", "delegating")
+        .state("delegating").action(delegate).on("delegated", "waiting")
+        .state("waiting").on("answered", "summarising")
+        .state("summarising").action(summarise).on("summarised", "done")
+        .state("done", "completed")
+    )
+    # fmt: on
+    with spans.open("another request"):
+        run = await parent.dispatch()
+    with spans.open("request"):
+        await app.machine_event(run, "ask")
+    await h.drain()
+    assert spans.parents() == {
+        "another request": None,
+        "request": None,
+        "guard is_polite": "request",
+        "action plan": "request",
+        "action delegate": "action plan",
+        "action research": "action delegate",
+        "in a thread": "action research",
+        "job notify": "action delegate",
+        "action summarise": "action delegate",
+    }
+    assert len(spans.all) == 9
+
+
+async def test_each_attempt_of_a_job_is_a_span_under_its_sender_with_its_baggage(h, spans):
+    @h.app.job(backoff=1)
+    async def flaky(ctx):
+        if ctx.attempt == 1:
+            raise ValueError("not yet")
+        return baggage.get_baggage("tenant")
+
+    token = context.attach(baggage.set_baggage("tenant", "acme"))
+    with spans.open("request") as request:
+        job = await flaky.enqueue()
+    context.detach(token)
+    await h.advance(10)
+    _, first, second = spans.all
+    assert await job.result() == "acme"
+    assert first.parent.span_id == second.parent.span_id == request.get_span_context().span_id
+    assert (first.status.status_code, first.events[0].name) == (StatusCode.ERROR, "exception")
+    assert second.status.is_ok
+    assert second.attributes["queuety.attempt"] == 2
+    assert second.attributes["queuety.run_id"] == job.id
+
+
+async def test_work_sent_outside_a_trace_starts_its_own(h, spans):
+    @h.app.job
+    async def alone(): ...
+
+    await alone.enqueue()
+    with spans.open("unrelated"):
+        await h.drain()
+    assert spans.parents()["job alone"] is None
+
+
+async def test_metrics_count_attempts_and_show_what_redis_holds(h):
+    registry = CollectorRegistry()
+    measured = metrics.instrument(h.app, registry)
+    assert metrics.instrument(h.app) is measured
+
+    @h.app.job(queue='a "queue"')
+    async def work(how):
+        if how != "completed":
+            raise Permanent("no") if how == "failed" else RetryAfter(60)
+
+    outcomes = ("completed", "failed", "postponed")
+    await work.enqueue_many({"how": how} for how in outcomes)
+    await h.app.set_budget(group="llm", concurrency=3)
+    await h.app.machine("m").state("a").on("go", "b").state("b", "completed").dispatch()
+    await h.drain()
+    assert b'queue="a \\"queue\\""' in await measured.render()
+
+    def value(metric, **labels):
+        return registry.get_sample_value(f"queuety_{metric}", labels)
+
+    job = {"kind": "job", "handler": "work", "queue": 'a "queue"'}
+    assert [value("attempts_total", **job, outcome=each) for each in outcomes] == [1, 1, 1]
+    assert value("attempt_duration_seconds_count", **job) == 3
+    assert value("attempts_running", **job) == 0
+    assert value("queue_work", queue='a "queue"', status="dead") == 1
+    assert value("budget_concurrency", group="llm", queue="") == 3
+    assert value("machines", name="m", state="a", status="waiting_event") == 1
+    assert value("workers") == value("redis_up") == 1
+
+
+async def test_figures_are_dropped_while_redis_is_away():
+    with RedisServer() as server:
+        async with Queuety(server.url, call_timeout=0.5) as app:
+            measured = metrics.instrument(app, CollectorRegistry())
+            assert b"queuety_workers 0" in await measured.render()
+            server.kill()
+            page = await measured.render()
+    assert b"queuety_redis_up 0" in page
+    assert b"queuety_workers" not in page
