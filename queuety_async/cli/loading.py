@@ -1,21 +1,24 @@
-"""Find the user's app from `module:attribute`."""
+"""Find the user's app or builder from `module:attribute`."""
 
 import importlib
 import sys
 from pathlib import Path
+from typing import Any
 
 from queuety_async.app import Queuety
-from queuety_async.model import checks
+from queuety_async.kernel.runtime import Startable
+from queuety_async.machines.base_builder import Builder
 from queuety_async.model.errors import ConfigurationError
+from queuety_async.store.server import masked
 
 
-def load_app(target: str) -> Queuety:
+def _load(target: str, kind: type, what: str) -> Any:
     """An error inside the user's module is not caught: its traceback is the best message."""
     module_name, _, attribute = target.partition(":")
-    if not attribute or not all(part.isidentifier() for part in module_name.split(".")):
+    if not all(part.isidentifier() for part in (*module_name.split("."), attribute)):
         raise ConfigurationError(
-            f"{target!r} is not of the form module:attribute. For `app` in myapp/tasks.py, "
-            "write myapp.tasks:app."
+            f"{masked(target)!r} is not of the form module:attribute. For `app` in "
+            "myapp/tasks.py, write myapp.tasks:app."
         )
     sys.path.insert(0, str(Path.cwd()))
     try:
@@ -28,10 +31,20 @@ def load_app(target: str) -> Queuety:
             f"there is no module {module_name!r} in {Path.cwd()} or among the installed packages."
             f"{advice}"
         ) from None
-    app = getattr(module, attribute, None)
-    if not isinstance(app, Queuety):
-        apps = [name for name, value in vars(module).items() if isinstance(value, Queuety)]
-        found = "nothing" if app is None else checks.shown(app)
-        advice = f" Try {module_name}:{apps[0]}." if apps else ""
-        raise ConfigurationError(f"{target} must be a Queuety app, and is {found}.{advice}")
+    value = getattr(module, attribute, None)
+    if not isinstance(value, kind):
+        others = [name for name, other in vars(module).items() if isinstance(other, kind)]
+        found = "nothing" if value is None else f"a {type(value).__name__}"
+        advice = f" Try {module_name}:{others[0]}." if others else ""
+        raise ConfigurationError(f"{target} must be {what}, and is {found}.{advice}")
+    return value
+
+
+def load_app(target: str) -> Queuety:
+    app: Queuety = _load(target, Queuety, "a Queuety app")
     return app
+
+
+def load_builder(target: str) -> Startable:
+    builder: Startable = _load(target, Builder, "a machine's or workflow's builder")
+    return builder

@@ -1,58 +1,76 @@
-"""The worker command."""
+"""`queuety worker`, which is also `python -m queuety_async.worker`."""
 
-import asyncio
-import os
-import signal
-import sys
-import threading
+import contextlib
+from typing import Any
 
 import click
 
-from queuety_async.cli.loading import load_app
+from queuety_async.cli.commands import CONTEXT_SETTINGS, app_target, given
+from queuety_async.cli.exits import needs_extra, reported
+from queuety_async.cli.inputs import DURATION, SIZE
 from queuety_async.cli.logs import configure_logs
-from queuety_async.model.errors import QueuetyError
-from queuety_async.worker.worker import Worker
+
+_LEVELS = ["debug", "info", "warning", "error"]
 
 
-async def _serve(worker: Worker) -> None:
-    """The first signal drains; a second hands back at once what still runs."""
-    stopping, task = asyncio.Event(), asyncio.current_task()
-    assert task
-
-    def on_signal() -> None:
-        if stopping.is_set():
-            task.cancel()
-        stopping.set()
-
-    for number in (signal.SIGTERM, signal.SIGINT):
-        task.get_loop().add_signal_handler(number, on_signal)
-    try:
-        async with worker:
-            await stopping.wait()
-    except asyncio.CancelledError:
-        pass
-
-
-@click.command(context_settings={"show_default": True})
-@click.argument("target", metavar="MODULE:APP")
+@click.command("worker", context_settings=CONTEXT_SETTINGS)
+@click.argument("target", metavar="MODULE:APP", required=False)
 @click.option("--queues", "-q", multiple=True, help="Queues to serve, by commas. Default: all.")
-@click.option("--concurrency", default=100, help="Handlers to run at once.")
-@click.option("--lease", default=30.0, help="Seconds of silence until others take its work.")
-@click.option("--grace", default=25.0, help="Seconds that running work gets at shutdown.")
+@click.option("--concurrency", "-c", default=100, help="Handlers to run at once in a process.")
+@click.option("--lease", type=DURATION, default="30s", help="Silence until others take its work.")
+@click.option("--grace", type=DURATION, default="25s", help="What running work gets at shutdown.")
+@click.option("--processes", "-p", type=click.IntRange(1), help="Keep this many processes alive.")
+@click.option("--max-memory", type=SIZE, help="Replace a process that nears this, as in 512M.")
+@click.option("--burst", is_flag=True, help="Exit once nothing is due or running.")
+@click.option("--reload", is_flag=True, help="Restart when a Python file in this folder changes.")
+@click.option("--health-port", type=click.IntRange(0, 65535), help="Serve /health and /live.")
+@click.option("--health-host", default="127.0.0.1", help="The address for --health-port.")
+@click.option("--metrics", is_flag=True, help="Also serve Prometheus's /metrics on that port.")
+@click.option("--log-level", type=click.Choice(_LEVELS, case_sensitive=False), default="info")
+@click.option("--log-format", type=click.Choice(["auto", "text", "json"]), default="auto")
+@click.option("--url", help="Instead of the app's Redis.")
+@click.option("--namespace", help="Instead of the app's namespace.")
 def main(
-    target: str, queues: tuple[str, ...], concurrency: int, lease: float, grace: float
+    target: str | None,
+    queues: tuple[str, ...],
+    processes: int | None,
+    max_memory: float | None,
+    reload: bool,
+    health_port: int | None,
+    health_host: str,
+    **rest: Any,
 ) -> None:
-    """Run the jobs, actions and steps of the app MODULE:APP."""
-    configure_logs()
-    try:
-        names = [name.strip() for given in queues for name in given.split(",")]
-        asyncio.run(_serve(load_app(target).worker(names, concurrency, lease, grace)))
-    except QueuetyError as error:
-        raise click.ClickException(str(error)) from None
-    for thread in threading.enumerate():
-        if thread.name.startswith("queuety"):
-            thread.join(0.1)
-            if thread.is_alive():
-                # Its work was handed back, and Python would wait for it without end.
-                sys.stderr.flush()
-                os._exit(0)
+    """Run the jobs, actions and steps of an app.
+
+    MODULE:APP defaults to $QUEUETY_APP. SIGTERM or Ctrl-C lets running work finish; a second one
+    hands it back at once.
+    """
+    # Imported here, so that the other commands start without them.
+    from queuety_async.cli.workers import health, process, supervisor
+
+    if not (target := target or app_target()):
+        raise click.UsageError("name your app, as in myapp.tasks:app, or set $QUEUETY_APP.")
+    if reload and rest["burst"]:
+        raise click.UsageError("--reload never ends, so it cannot go with --burst.")
+    if rest["metrics"] and health_port is None:
+        raise click.UsageError("--metrics needs --health-port.")
+    for name in ("url", "namespace"):
+        rest[name] = given(name) if rest[name] is None else rest[name]
+    plan = process.Plan(
+        target=target,
+        queues=[name.strip() for listed in queues for name in listed.split(",")],
+        max_memory=None if max_memory is None else int(max_memory),
+        **rest,
+    )
+    configure_logs(plan.log_level, plan.log_format)
+    board = health.Board(processes or 1, patience=plan.lease)
+    with reported(), contextlib.ExitStack() as exits:
+        if plan.metrics:
+            with needs_extra("prometheus", "--metrics"):
+                import prometheus_client  # noqa: F401
+        if health_port is not None:
+            exits.enter_context(health.serving(board, health_host, health_port, plan.metrics))
+        if processes or reload or plan.max_memory:
+            supervisor.Supervisor(plan, processes or 1, board, reload).run()
+        else:
+            process.run(plan, lambda report: board.post(0, report))

@@ -1,0 +1,133 @@
+"""`queuety doctor`: whether this Redis, these workers and this code will keep work moving."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+import click
+import msgspec
+
+from queuety_async.app import Queuety
+from queuety_async.cli import output
+from queuety_async.cli.commands import app_target, chosen_app, plain_command, run_in
+from queuety_async.cli.exits import FAILED
+from queuety_async.model.checks import listed
+from queuety_async.model.job_records import QueueStats, ServerInfo, WorkerInfo
+
+_MEMORY_WARNING, _MEMORY_FAILURE = 0.8, 0.95
+
+
+class Finding(msgspec.Struct, frozen=True):
+    result: Literal["ok", "warn", "fail", "skip"]
+    check: str
+    message: str
+
+
+def _version(server: ServerInfo) -> Finding:
+    product = "valkey" if "valkey_version" in server.info else "redis"
+    version, shards = server.info.get(f"{product}_version"), len(server.shards)
+    where = f"at {server.address}, with {shards} shard{'s' * (shards != 1)}"
+    return Finding("ok", "server", f"{product.title()} {version} {where}")
+
+
+def _persistence(info: dict[str, str]) -> Finding:
+    if "err" in (info.get("aof_last_write_status"), info.get("rdb_last_bgsave_status")):
+        return Finding("fail", "persistence", "the last write to disk failed; see Redis's log")
+    if info.get("aof_enabled") == "1":
+        return Finding("ok", "persistence", "the append-only file is on")
+    loss = "a restart loses what came after the last snapshot, if any"
+    return Finding("warn", "persistence", f"{loss}; set appendonly yes")
+
+
+def _eviction(info: dict[str, str], accepted: bool) -> Finding:
+    policy = info.get("maxmemory_policy", "unknown")
+    if policy == "noeviction":
+        return Finding("ok", "eviction", policy)
+    advice = "set maxmemory-policy noeviction"
+    if policy.startswith("allkeys"):
+        result: Literal["warn", "fail"] = "warn" if accepted else "fail"
+        return Finding(result, "eviction", f"{policy} can evict live machines and jobs; {advice}")
+    return Finding("warn", "eviction", f"{policy} can evict keys that expire; {advice}")
+
+
+def _memory(info: dict[str, str]) -> Finding:
+    used, limit = int(info.get("used_memory", 0)), int(info.get("maxmemory", 0))
+    ceiling = limit or int(info.get("total_system_memory", 0))
+    message = f"{used / 2**20:,.0f} MiB used"
+    if ceiling:
+        message += f" of {ceiling / 2**20:,.0f} MiB" + ("" if limit else " (no maxmemory is set)")
+    if not ceiling or used < ceiling * _MEMORY_WARNING:
+        return Finding("ok", "memory", message)
+    message += "; add memory, or purge what has ended"
+    return Finding("warn" if used < ceiling * _MEMORY_FAILURE else "fail", "memory", message)
+
+
+def _workers(queues: Sequence[QueueStats], workers: Sequence[WorkerInfo]) -> Finding:
+    unserved = [
+        each.queue
+        for each in queues
+        if (each.pending or each.delayed or each.parked)
+        and not any(w.queues is None or each.queue in w.queues for w in workers)
+    ]
+    if unserved:
+        return Finding("warn", "workers", f"no worker serves the work in {listed(unserved)}")
+    return Finding("ok", "workers", f"{len(workers)} running")
+
+
+def _queues(queues: Sequence[QueueStats]) -> Iterator[Finding]:
+    for each in queues:
+        if each.paused:
+            yield Finding("warn", "queues", f"{each.queue!r} is paused")
+        if each.dead:
+            message = f"{each.dead} in {each.queue!r}; see `queuety jobs dead`"
+            yield Finding("warn", "dead letters", message)
+        for handlers, count in each.unhandled.items():
+            message = f"{count} in {each.queue!r} wait for a worker that has {handlers}"
+            yield Finding("fail", "handlers", message)
+
+
+async def _code(app: Queuety) -> list[Finding]:
+    if not app_target():
+        return [Finding("skip", "code", "add --app to check that live runs have their handlers")]
+    return [
+        Finding(
+            "fail",
+            "code",
+            f"{each.live} live of {each.name!r} ({each.definition_version or each.definition_hash})"
+            f" need {listed(each.handlers)}, which the app lacks",
+        )
+        for each in await app.missing_handlers()
+    ] or [Finding("ok", "code", "the app has every handler that live runs name")]
+
+
+async def _examine(app: Queuety, accepts_eviction: bool) -> list[Finding]:
+    findings = []
+    for server in await app.server_info():
+        info = server.info
+        eviction = _eviction(info, accepts_eviction)
+        findings += [_version(server), _persistence(info), eviction, _memory(info)]
+    queues = await app.list_queues()
+    findings += [_workers(queues, await app.list_workers()), *_queues(queues)]
+    if await app.undelivered_events(1):
+        message = "some events were never taken; see `queuety machines undelivered`"
+        findings.append(Finding("warn", "events", message))
+    return findings + await _code(app)
+
+
+@click.command()
+@click.option("--strict", is_flag=True, help="Fail on warnings too.")
+@plain_command
+def doctor(strict: bool) -> None:
+    """Check the server, the workers and your handlers.
+
+    Exits with 1 if a check fails.
+    """
+    app = chosen_app()
+    accepts_eviction = bool(app_target()) and app._settings.allow_eviction
+    # Otherwise the app would refuse such a server before the other checks had run.
+    app._settings = msgspec.structs.replace(app._settings, allow_eviction=True)
+    findings = run_in(app, lambda entered: _examine(entered, accepts_eviction))
+    passed = not any(f.result == "fail" or (strict and f.result == "warn") for f in findings)
+    rows = [[each.result, each.check, output.inert(each.message)] for each in findings]
+    output.show({"ok": passed, "findings": findings}, lambda: output.aligned(rows))
+    if not passed:
+        raise click.exceptions.Exit(FAILED)

@@ -1,0 +1,128 @@
+"""Read what people type and pipe in: JSON, ids, durations and sizes."""
+
+import json
+import os
+import re
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+_SPACE = re.compile(r"[ \t\r\n]*")
+
+
+def _decoded(data: bytes) -> str:
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ValueError(f"line {line} is not valid Unicode. Save it as UTF-8") from None
+
+
+def _read(source: str) -> str:
+    if source == "-":
+        return _decoded(sys.stdin.buffer.read())
+    if source.startswith("@"):
+        return _decoded(Path(source[1:]).expanduser().read_bytes())
+    return _decoded(os.fsencode(source))
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        raise ValueError(f"the key {Counter(k for k, _ in pairs).most_common(1)[0][0]!r} repeats")
+    return members
+
+
+def _values(text: str) -> Iterator[Any]:
+    decoder, at = json.JSONDecoder(object_pairs_hook=_without_repeats), 0
+    while (space := _SPACE.match(text, at)) and space.end() < len(text):
+        value, at = decoder.raw_decode(text, space.end())
+        yield value
+
+
+class Json(click.ParamType[Any]):
+    """An object: as text, from `@file`, or from stdin for `-`. With `many`, a list of them."""
+
+    name = "json"
+
+    def __init__(self, many: bool = False) -> None:
+        self._many = many
+
+    def _parse(self, source: str) -> Any:
+        values = list(_values(_read(source)))
+        if not values:
+            raise ValueError("it is empty")
+        if self._many and len(values) == 1 and isinstance(values[0], list):
+            values = values[0]
+        elif len(values) > 1 and not self._many:
+            raise ValueError(f"it holds {len(values)} JSON values, and one is needed")
+        for number, value in enumerate(values, 1):
+            if not isinstance(value, dict):
+                which = f"item {number}" if self._many else "it"
+                raise ValueError(f'{which} must be a JSON object, such as {{"key": "value"}}')
+        return values if self._many else values[0]
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value)
+        except OSError as error:
+            self.fail(f"cannot read {value[1:]!r}: {error.strerror}.", param, ctx)
+        except RecursionError:
+            self.fail("it is nested too deeply.", param, ctx)
+        except json.JSONDecodeError as error:
+            near = error.doc[error.pos : error.pos + 20]
+            advice = f" For that file, write @{value}." if os.path.isfile(value) else ""  # noqa: PTH113
+            self.fail(f"it is not JSON: {error}, at {near!r}.{advice}", param, ctx)
+        except ValueError as error:
+            self.fail(f"{error}.", param, ctx)
+
+
+class Quantity(click.ParamType[Any]):
+    """A number with a unit. `units` gives what each is worth; "" is for a bare number."""
+
+    def __init__(
+        self, name: str, units: Mapping[str, float], examples: str, fold: Callable[[str], str]
+    ) -> None:
+        self._fold = fold
+        self.name = name
+        self._units = units
+        self._examples = examples
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        text = str(value).strip()
+        found = re.fullmatch(r"(\d+\.?\d*|\.\d+) ?([a-z]*)", self._fold(text))
+        if not found or found[2] not in self._units:
+            self.fail(f"{value!r} is not a {self.name}, such as {self._examples}.", param, ctx)
+        return float(found[1]) * self._units[found[2]]
+
+
+DURATION = Quantity(
+    "duration",
+    {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400},
+    "90 (seconds), 15m, 2h or 7d",
+    str,  # To some, 1M is a month.
+)
+SIZE = Quantity(
+    "size",
+    {"": 1}
+    | {
+        letter + ending: 1024**power
+        for power, letter in enumerate("kmg", 1)
+        for ending in ("", "b", "i", "ib")
+    },
+    "512M or 2G",
+    str.lower,
+)
+
+
+def with_stdin(ids: Sequence[str]) -> list[str]:
+    """The ids, each once, with `-` standing for those on stdin."""
+    try:
+        words = [word for each in ids for word in (_read(each).split() if each == "-" else [each])]
+    except ValueError as error:
+        raise click.UsageError(f"the ids on stdin cannot be read: {error}.") from None
+    return list(dict.fromkeys(words))

@@ -1,0 +1,220 @@
+"""`queuety machines`."""
+
+import functools
+from typing import Any
+
+import click
+
+from queuety_async.app import Queuety
+from queuety_async.cli import bulk, output
+from queuety_async.cli.commands import app_command, code_command
+from queuety_async.cli.exits import Failure
+from queuety_async.cli.inputs import DURATION, Json
+from queuety_async.cli.paging import page_options, show_pages
+from queuety_async.cli.runs import Runs, registered, run_id_argument, show_outcome, timeout_option
+from queuety_async.machines.builder import MachineBuilder
+from queuety_async.model.enums import ENDED, StateMachineStatus
+from queuety_async.model.errors import NotFound
+from queuety_async.model.records import MigrationReport
+
+_MIGRATION_PAGE = 200
+
+
+@click.group()
+def machines() -> None:
+    """List, inspect, start and steer state machines."""
+
+
+Runs(machines, "machine").add_commands()
+
+
+@machines.command("list")
+@click.option("--status", type=click.Choice([each.value for each in StateMachineStatus]))
+@click.option("--name", help="Only machines of this definition.")
+@click.option("--state", help="Only those in this state.")
+@click.option("--version", help="Only those of this version.")
+@page_options
+@app_command
+async def list_(
+    app: Queuety, status: str, name: str, state: str, version: str, **paging: Any
+) -> None:
+    """List machines, newest first."""
+    read = functools.partial(
+        app.list_machines, status=status, name=name, state=state, version=version
+    )
+    columns = {
+        "id": "id",
+        "name": "name",
+        "status": "status",
+        "state": "current_state",
+        "version": "definition_version",
+        "updated": "updated_at",
+    }
+    await show_pages(read, columns, **paging)
+
+
+@machines.command()
+@app_command
+async def counts(app: Queuety) -> None:
+    """Count the machines in each state."""
+    columns = {
+        "name": "name",
+        "version": "definition_version",
+        "state": "current_state",
+        "status": "status",
+        "count": "count",
+    }
+    output.show_table(await app.machine_counts(), columns)
+
+
+@machines.command()
+@run_id_argument
+@click.argument("event")
+@click.argument("payload", type=Json(), required=False)
+@click.option("--event-id", help="Makes a repeat of this command harmless.")
+@click.option("--if-visit", type=int, help="Refuse it if the machine has moved on since.")
+@click.option("--wait", is_flag=True, help="Wait until the machine next waits or ends.")
+@timeout_option
+@app_command
+async def send(
+    app: Queuety,
+    run_id: str,
+    event: str,
+    payload: Any,
+    wait: bool,
+    timeout: float | None,
+    **conditions: Any,
+) -> None:
+    """Send an event.
+
+    PAYLOAD is a JSON object, @file, or - for stdin. Without --app, an event with a Python guard
+    or a schema is queued for a worker to judge; --wait reports the verdict.
+    """
+    if wait or timeout is not None:
+        show_outcome(await app.machine_call(run_id, event, payload, timeout, **conditions))
+    else:
+        receipt = await app.machine_event(run_id, event, payload, **conditions)
+        output.show(receipt, receipt.outcome)
+
+
+@machines.command()
+@run_id_argument
+@click.option("--state", help="Wait only until it reaches this state.")
+@timeout_option
+@app_command
+async def wait(app: Queuety, run_id: str, state: str | None, timeout: float | None) -> None:
+    """Wait for the end. Exits with 1 if it failed or was cancelled."""
+    show_outcome(await app.machine_wait(run_id, state, timeout))
+
+
+@machines.command("state-at")
+@run_id_argument
+@click.argument("event_id", type=int)
+@app_command
+async def state_at(app: Queuety, run_id: str, event_id: int) -> None:
+    """Print the state after an event of the timeline, as JSON."""
+    state = await app.machine_state_at(run_id, event_id)
+    if state is None:
+        raise NotFound(f"machine {run_id!r} has no event {event_id}.")
+    click.echo(output.to_json(state))
+
+
+@machines.command()
+@run_id_argument
+@click.option("--at-event", type=int, help="Copy it as it was after this event.")
+@app_command
+async def fork(app: Queuety, run_id: str, at_event: int | None) -> None:
+    """Start a copy, and print its id."""
+    copy_id = await app.fork_machine(run_id, at_event)
+    output.show({"id": copy_id}, copy_id)
+
+
+@machines.command()
+@click.option("--older-than", type=DURATION, required=True, help="Time since the end, as in 30d.")
+@click.option("--status", type=click.Choice(sorted(each.value for each in ENDED)))
+@click.option("--name", help="Only machines of this definition.")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+@app_command
+async def purge(
+    app: Queuety, older_than: float, status: str | None, name: str | None, yes: bool
+) -> None:
+    """Delete machines that have ended and cannot be retried."""
+
+    async def left() -> int:
+        ended = (each for each in await app.machine_counts() if each.status in ENDED)
+        return sum(e.count for e in ended if name in (None, e.name) and status in (None, e.status))
+
+    bulk.confirm("Delete these machines and their history?", yes)
+    work = functools.partial(app.purge_machines, older_than, status=status, name=name)
+    await bulk.shrink(work, left, "purged")
+
+
+@machines.command()
+@click.argument("name")
+@click.option("--rename", nargs=2, multiple=True, metavar="OLD NEW", help="Map a state's name.")
+@click.option("--version", help="Only machines that are on this version.")
+@click.option("--dry-run", is_flag=True, help="Only say what would happen.")
+@code_command
+async def migrate(
+    app: Queuety, name: str, rename: list[tuple[str, str]], version: str | None, dry_run: bool
+) -> None:
+    """Move live machines to the registered definition of NAME. It is safe to repeat."""
+    builder = registered(app, name, "machine")
+    assert isinstance(builder, MachineBuilder)
+    behind = sum(
+        each.count
+        for each in await app.machine_counts()
+        if each.name == name
+        and each.status not in ENDED
+        and each.definition_hash != builder.build().hash
+        and version in (None, each.definition_version)
+    )
+    migrated, skipped, cursor = list[str](), dict[str, str](), None
+    with bulk.progress("migrated", behind) as bar:
+        while True:
+            page = await app.migrate_machines(
+                builder,
+                dict(rename),
+                version=version,
+                dry_run=dry_run,
+                limit=_MIGRATION_PAGE,
+                cursor=cursor,
+            )
+            migrated += page.migrated
+            skipped |= page.skipped
+            bar.update(len(page.migrated) + len(page.skipped))
+            if not (cursor := page.cursor):
+                break
+    summary = f"{'would migrate' if dry_run else 'migrated'} {len(migrated)}"
+    lines = [summary, *(f"skipped {each}: {why}" for each, why in skipped.items())]
+    report = MigrationReport(migrated, skipped, None, dry_run)
+    output.show(report, lambda: "\n".join(map(output.inert, lines)))
+    if skipped:
+        raise Failure(f"{len(skipped)} could not move.")
+
+
+@machines.command()
+@page_options
+@app_command
+async def undelivered(app: Queuety, **paging: Any) -> None:
+    """List accepted events that no transition took."""
+    columns = {
+        "id": "id",
+        "machine": "machine_id",
+        "event": "event",
+        "reason": "reason",
+        "time": "created_at",
+        "payload": "payload",
+    }
+    await show_pages(app.undelivered_events, columns, **paging)
+
+
+@machines.command()
+@click.argument("ids", metavar="ID...", nargs=-1, required=True)
+@app_command
+async def discard(app: Queuety, ids: tuple[str, ...]) -> None:
+    """Take undelivered events off their list.
+
+    - stands for the ids on stdin.
+    """
+    await bulk.apply_to_each(ids, app.discard_undelivered, "discarded")

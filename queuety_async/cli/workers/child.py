@@ -1,0 +1,41 @@
+"""What the supervisor starts. Its argument is a socket on which the plan arrives."""
+
+import contextlib
+import os
+import signal
+import sys
+from multiprocessing.connection import Connection
+
+import structlog
+
+from queuety_async.cli.exits import exit_code
+from queuety_async.cli.logs import configure_logs
+from queuety_async.cli.workers import process
+from queuety_async.cli.workers.health import Refusal, Report
+from queuety_async.model.errors import QueuetyError
+
+log = structlog.get_logger("queuety_async")
+
+
+def main(supervisor: Connection) -> int:
+    def post(message: Report | Refusal) -> None:
+        with contextlib.suppress(OSError):
+            supervisor.send(message)
+
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    os.set_inheritable(supervisor.fileno(), False)
+    plan: process.Plan = supervisor.recv()
+    configure_logs(plan.log_level, plan.log_format)
+    try:
+        process.run(plan, post, supervisor)
+    except QueuetyError as error:
+        post(Refusal(str(error), exit_code(error)))
+        return exit_code(error)
+    except process.Outgrown:
+        log.warning("worker_process_outgrew_memory", limit_bytes=plan.max_memory)
+        return os.EX_TEMPFAIL
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(Connection(int(sys.argv[1]))))

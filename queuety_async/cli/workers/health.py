@@ -1,0 +1,121 @@
+"""Serve what the worker processes last reported.
+
+A thread answers, so the check still replies, and says so, when an event loop is blocked.
+"""
+
+import contextlib
+import json
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler
+from socketserver import ThreadingTCPServer
+from typing import TYPE_CHECKING, Any
+
+import structlog
+
+from queuety_async.model.errors import ConfigurationError
+
+if TYPE_CHECKING:
+    from prometheus_client import Metric
+
+log = structlog.get_logger("queuety_async")
+
+_LEAST_PATIENCE_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class Report:
+    problems: list[str]
+    running: int
+    metrics: "list[Metric]"
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """Why a process could not work."""
+
+    message: str
+    code: int
+
+
+class Board:
+    """The latest report of each process. One that is older than `patience` means a stuck loop."""
+
+    def __init__(self, count: int, patience: float) -> None:
+        self._latest: list[tuple[float, Report] | None] = [None] * count
+        self._patience = max(patience, _LEAST_PATIENCE_SECONDS)
+
+    def post(self, slot: int, report: Report) -> None:
+        self._latest[slot] = (time.monotonic(), report)
+
+    def clear(self, slot: int) -> None:
+        self._latest[slot] = None
+
+    def verdict(self, only_stuck: bool) -> dict[str, Any]:
+        problems, running = [], 0
+        for slot, latest in enumerate(self._latest):
+            posted_at, report = latest or (time.monotonic(), Report(["not started"], 0, []))
+            found = [] if only_stuck else report.problems
+            if (silent := time.monotonic() - posted_at) > self._patience:
+                found = [f"the event loop has been blocked for {silent:.0f} s"]
+            prefix = f"process {slot}: " if len(self._latest) > 1 else ""
+            problems += [prefix + problem for problem in found]
+            running += report.running
+        return {"healthy": not problems, "problems": problems, "running": running}
+
+    def metrics(self) -> "dict[int, list[Metric]]":
+        return {slot: each[1].metrics for slot, each in enumerate(self._latest) if each}
+
+
+@contextlib.contextmanager
+def serving(board: Board, host: str, port: int, with_metrics: bool) -> Iterator[None]:
+    class Handler(BaseHTTPRequestHandler):
+        timeout = 5
+
+        def do_GET(self) -> None:
+            path = self.path.partition("?")[0]
+            if path in ("/health", "/live"):
+                verdict = board.verdict(only_stuck=path == "/live")
+                status = 200 if verdict["healthy"] else 503
+                self._reply(status, "application/json", json.dumps(verdict).encode())
+            elif path == "/metrics" and with_metrics:
+                from queuety_async.telemetry.metrics import CONTENT_TYPE, render_processes
+
+                self._reply(200, CONTENT_TYPE, render_processes(board.metrics()))
+            else:
+                self._reply(404, "text/plain", b"not found\n")
+
+        def _reply(self, status: int, content_type: str, body: bytes) -> None:
+            self.send_response(status)
+            self.send_header("Content-Type", content_type)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        def handle(self) -> None:
+            with contextlib.suppress(ConnectionError):
+                super().handle()
+
+        def log_message(self, *_: Any) -> None:
+            """Probes come every few seconds, and would drown the log."""
+
+    class Server(ThreadingTCPServer):
+        address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        allow_reuse_address = daemon_threads = True
+
+    try:
+        server = Server((host, port), Handler)
+    except OSError as error:
+        raise ConfigurationError(
+            f"the health check cannot listen on {host}:{port}: {error.strerror}."
+        ) from None
+    with server:
+        threading.Thread(target=server.serve_forever, args=[0.1], daemon=True).start()
+        log.info("health_listening", host=host, port=server.server_address[1])
+        try:
+            yield
+        finally:
+            server.shutdown()

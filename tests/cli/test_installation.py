@@ -1,0 +1,96 @@
+"""The package works as users get it: built, and installed far from the checkout."""
+
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+UV = [sys.executable, "-m", "uv", "--quiet"]
+SENDER = """
+import asyncio
+from agent_session import app, converse
+
+async def main():
+    async with app:
+        await converse()
+
+asyncio.run(main())
+"""
+
+
+def environment():
+    """Nothing points at the checkout or at a Redis, so the embedded server is used."""
+    return {
+        k: v for k, v in os.environ.items() if not k.startswith(("PYTHONPATH", "QUEUETY", "GIT_"))
+    }
+
+
+def run(*command, cwd, code=0):
+    done = subprocess.run(command, cwd=cwd, env=environment(), capture_output=True, text=True)
+    assert done.returncode == code, done.stderr
+    return done.stdout + done.stderr
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    """The working tree's package, committed to a repository of its own."""
+    folder = tmp_path_factory.mktemp("repository")
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        shutil.copy(ROOT / name, folder)
+    for name in ("queuety_async", "workers"):
+        shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
+    settings = ("user.name=test", "user.email=test@localhost", "commit.gpgsign=false")
+    git = ["git", *(word for setting in settings for word in ("-c", setting))]
+    for words in (["init"], ["add", "."], ["commit", "--message", "Add the package"]):
+        run(*git, *words, cwd=folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def wheel(repository, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
+    run(*UV, "build", "--python", sys.executable, "--out-dir", folder, cwd=repository)
+    return next(folder.glob("*.whl"))
+
+
+def test_the_wheel_holds_every_file_of_the_package_and_nothing_else(repository, wheel):
+    with zipfile.ZipFile(wheel) as archive:
+        packed = {name for name in archive.namelist() if ".dist-info/" not in name}
+    files = (path for path in (repository / "queuety_async").rglob("*") if path.is_file())
+    assert packed == {path.relative_to(repository).as_posix() for path in files}
+    assert {".lua", ".html", ".css", ".js", ".typed"} <= {Path(name).suffix for name in packed}
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_the_example_completes_in_one_process_and_with_a_separate_worker(source, request, tmp_path):
+    if source == "wheel":
+        package = request.getfixturevalue("wheel")
+    else:
+        package = "git+" + request.getfixturevalue("repository").as_uri()
+    python, queuety = tmp_path / "venv/bin/python", tmp_path / "venv/bin/queuety"
+    run(*UV, "venv", "--python", sys.executable, "venv", cwd=tmp_path)
+    run(*UV, "pip", "install", "--python", python, package, cwd=tmp_path)
+    shutil.copy(ROOT / "examples/agent_session.py", tmp_path)
+    where = run(python, "-c", "import queuety_async; print(queuety_async.__file__)", cwd=tmp_path)
+    assert where.startswith(str(tmp_path))
+    assert "Research: Find competitors" in run(python, "agent_session.py", cwd=tmp_path)
+
+    command = [python, "-m", "queuety_async.worker", "agent_session:app"]
+    with subprocess.Popen(
+        command, cwd=tmp_path, env=environment(), stderr=subprocess.PIPE, text=True
+    ) as worker:
+        try:
+            assert any("worker_started" in line for line in worker.stderr)
+            assert "Research: Find competitors" in run(python, "-c", SENDER, cwd=tmp_path)
+            listed = run(queuety, "machines", "list", "--status", "completed", cwd=tmp_path)
+        finally:
+            worker.terminate()
+            worker.communicate(timeout=60)
+    assert worker.returncode == 0
+    assert listed.count("agent_session") == 2
+    assert "queuety-async[web]" in run(queuety, "dashboard", cwd=tmp_path, code=2)
