@@ -13,7 +13,7 @@ import uvloop
 
 from bench import comparison, report
 from bench.results import Run
-from bench.wide import budgets, growth, live, startup, variants
+from bench.wide import budgets, growth, interfaces, live, startup, variants
 
 COMPARISONS = [comparison.jobs, comparison.sessions, comparison.durable]
 WIDE = [
@@ -26,6 +26,8 @@ WIDE = [
     live.chunks,
     budgets.bucket,
     budgets.parked,
+    interfaces.interfaces,
+    interfaces.http,
     startup.startup,
 ]
 PARTS = {part.__name__: part for part in COMPARISONS + WIDE}
