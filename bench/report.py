@@ -64,7 +64,7 @@ def _setting(results):
 
 def _capacity(results):
     tables = results["tables"]
-    if not {"stored", "sessions"} <= tables.keys():
+    if not {"stored", "sessions", "session variants"} <= tables.keys():
         return MISSING
     size, idle = list(tables["stored"].items())[-1]
     session, idle_bytes = tables["sessions"][OURS]["figures"], idle["figures"]["bytes"]
@@ -79,11 +79,14 @@ def _capacity(results):
         return [f"{MACHINES:,} {what}", f"{shown(each)} bytes each", need]
 
     def for_cpu(name, unit):
-        cores = sessions * session[f"{name} µs"] / 1e6
+        column = f"{name} µs"
+        costs = session[column], tables["session variants"]["16 shards"]["figures"][column]
+        cores = [sessions * cost / 1e6 for cost in costs]
+        busy = " to ".join(str(math.ceil(each / BUSY)) for each in cores)
         return [
             f"{EVENTS_A_SECOND:,} events/s, {name} CPU",
-            f"{shown(session[f'{name} µs'])} µs a session",
-            f"{shown(cores)} cores: {math.ceil(cores / BUSY)} {unit}, each {BUSY:.0%} busy",
+            f"{' to '.join(map(shown, costs))} µs a session",
+            f"{' to '.join(map(shown, cores))} cores: {busy} {unit}, each {BUSY:.0%} busy",
         ]
 
     rows = [
