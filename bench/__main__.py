@@ -13,7 +13,7 @@ import uvloop
 
 from bench import comparison, report
 from bench.results import Run
-from bench.wide import budgets, growth, interfaces, live, startup, variants
+from bench.wide import budgets, growth, interfaces, live, startup, variants, workflows
 
 COMPARISONS = [comparison.jobs, comparison.sessions, comparison.durable]
 WIDE = [
@@ -26,6 +26,8 @@ WIDE = [
     live.chunks,
     budgets.bucket,
     budgets.parked,
+    workflows.steps,
+    workflows.for_each,
     interfaces.interfaces,
     interfaces.http,
     startup.startup,

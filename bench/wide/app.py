@@ -5,6 +5,8 @@ import time
 
 from queuety_async import Queuety
 
+STEPS = 10
+
 app = Queuety()
 
 
@@ -39,6 +41,19 @@ async def speak(state, ctx):
 async def answer():
     return "answered"
 
+
+async def add_one(state):
+    return {"count": state["count"] + 1}
+
+
+async def double(item):
+    return {"doubled": 2 * item}
+
+
+chain = app.workflow("chain")
+for _ in range(STEPS):
+    chain = chain.then(add_one)
+doubling = app.workflow("doubling").for_each("items", double, result_key="doubled")
 
 # fmt: off
 conversation = app.register(
