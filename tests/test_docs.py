@@ -1,0 +1,62 @@
+"""Every Python block in the README and the manual runs, and the manual leaves nothing out."""
+
+import inspect
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import queuety_async
+from tests.support.servers import RedisServer
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCKS = {
+    f"{page.name}-{number}": code
+    for page in PAGES
+    for number, code in enumerate(re.findall(r"(?ms)^```python\n(.*?)^```", page.read_text()), 1)
+}
+
+
+@pytest.mark.parametrize("block", BLOCKS)
+def test_the_code_runs(block, tmp_path):
+    is_test = re.search(r"(?m)^(async )?def test_", BLOCKS[block])
+    script = tmp_path / ("test_block.py" if is_test else "block.py")
+    script.write_text(BLOCKS[block])
+    with RedisServer() as empty:
+        finished = subprocess.run(
+            [sys.executable, *(["-m", "pytest", "-q"] if is_test else []), script.name],
+            cwd=tmp_path,
+            env=os.environ | {"QUEUETY_REDIS_URL": empty.url, "PYTHONPATH": str(ROOT)},
+            capture_output=True,
+            text=True,
+            timeout=90,
+        )
+    assert finished.returncode == 0, finished.stdout + finished.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_api_page_has_every_public_name():
+    holders = (
+        "Queuety",
+        "MachineBuilder",
+        "WorkflowBuilder",
+        "Job",
+        "JobHandle",
+        "Context",
+        "Worker",
+    )
+    names = set(queuety_async.__all__)
+    for holder in holders:
+        members = inspect.getmembers(getattr(queuety_async, holder))
+        names |= {name for name, _ in members if not name.startswith("_")}
+    mentioned = set(re.findall(r"\w+", (ROOT / "docs" / "api.md").read_text()))
+    assert names - mentioned == set()
