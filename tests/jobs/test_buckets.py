@@ -202,6 +202,21 @@ async def test_a_group_leaves_nothing_once_its_bucket_is_full(h, recorded, serve
     assert not stored_keys(server, namespace) & BUDGET_KEYS
 
 
+async def test_work_that_is_cancelled_as_its_turn_comes_leaves_nothing(
+    h, recorded, declare, started, server, namespace
+):
+    start = recorded(concurrency_group="requests")
+    await h.app.set_budget(group="requests", rate=1, per=HOUR)
+    await start("first")
+    cancelled = await start("cancelled")
+    await h.drain()
+    await declare.cancel(h.app, cancelled)
+    await h.app.delete_budget(group="requests")
+    await h.drain()
+    assert started == ["first"]
+    assert not stored_keys(server, namespace) & BUDGET_KEYS
+
+
 async def test_a_line_that_no_worker_serves_rests_and_keeps_its_order(h, recorded, started):
     resting, live = (recorded(queue=queue, concurrency_group="requests") for queue in "pq")
     await h.app.set_budget(group="requests", rate=1, per=20)

@@ -63,8 +63,7 @@ function tasks.park(lane, refs, histories)
   for position, mark in ipairs(many.read(keys.parked, refs)) do
     local ref, history = refs[position], histories[position]
     if mark == WOKEN then
-      redis.call("HDEL", keys.parked, ref)
-      use("timers").cancel("woken\n" .. ref)
+      tasks.forget_wake(ref)
       tasks.push(lanes.front(lane), ref, history)
     else
       local number = #parked + 1
@@ -98,6 +97,7 @@ end
 function tasks.forget_wake(ref)
   if redis.call("HGET", keys.parked, ref) == WOKEN then
     redis.call("HDEL", keys.parked, ref)
+    use("timers").cancel("woken\n" .. ref)
   end
 end
 

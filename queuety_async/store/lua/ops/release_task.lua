@@ -21,6 +21,7 @@ return function(token, lane, entry, ref, how, destination, history)
     tasks.push(destination, ref, history)
   else
     unmark(lane, entry)
+    tasks.forget_wake(ref)
   end
   return true
 end
