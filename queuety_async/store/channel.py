@@ -253,7 +253,10 @@ class Channel:
         """Fail the calls that must not be resent. Returns whether the rest can go at once."""
         where = self.link.server.name
         if isinstance(error, OutOfMemoryError) and batch.adds_work:
-            message = f"Redis at {where} is at its maxmemory. Let workers drain it, or raise it."
+            message = (
+                f"Redis at {where} is at its maxmemory. Raise it, or purge finished runs. Workers "
+                "still drain it, and a completed job frees its memory after an hour."
+            )
             failure = OutcomeUnknown(message) if may_have_run else StoreFull(message)
             batch.fail(failure, lambda operation: operation.adds_work)
             return True

@@ -110,12 +110,15 @@ class Cluster(contextlib.ExitStack):
             _cluster(node, "SET-CONFIG-EPOCH", place + 1)
         for node, other in itertools.combinations(self.nodes, 2):
             _cluster(node, "MEET", "127.0.0.1", other.port, other.settings["cluster_port"])
-        wait_until(lambda: all(b"cluster_state:ok" in _cluster(n, "INFO") for n in self.nodes))
+        self.wait_until_up()
         for replica in self.nodes[size:]:
             _cluster(replica, "REPLICATE", _cluster(self.nodes[0], "MYID"))
             wait_for_replication(replica)
             for node in self.primaries:
                 wait_until(lambda node=node: b"slave" in _cluster(node, "NODES"))
+
+    def wait_until_up(self):
+        wait_until(lambda: all(b"cluster_state:ok" in _cluster(n, "INFO") for n in self.nodes))
 
     def owner(self, slot):
         ranges = _cluster(self.nodes[0], "SLOTS")
@@ -143,6 +146,11 @@ def _cluster(node, *words):
 
 def wait_for_replication(replica):
     wait_until(lambda: replica.client.info("replication").get("master_link_status") == "up")
+
+
+def wait_until_caught_up(replica, primary):
+    written = primary.client.info("replication")["master_repl_offset"]
+    wait_until(lambda: replica.client.info("replication")["slave_repl_offset"] >= written)
 
 
 def replica_of(primary, **settings):

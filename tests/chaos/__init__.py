@@ -1,0 +1,1 @@
+"""Load under seeded faults, with a checker. Run it with `python -m tests.chaos`."""

@@ -1,0 +1,66 @@
+"""Compare what clients were told with what Redis holds."""
+
+import itertools
+import statistics
+from collections import defaultdict
+
+from tests.chaos.load import NOTE_EVERY, ROUNDS, STEPS, TENANT_LIMIT
+
+# What an empty namespace keeps.
+_LASTING_KEYS = ("meta", "definitions")
+_MEMORY_GROWTH = 1.2
+
+
+class Checker:
+    def __init__(self):
+        self.violations = []
+        self.transitions = 0
+        self.sessions = 0
+        self.most_holders = 0
+        self._holds = defaultdict(list)
+
+    def _compare(self, session, what, found, expected):
+        if found != expected:
+            self.violations.append(f"{what} in {session.pump}: {found}, not {expected}")
+
+    def check_session(self, session):
+        """Equal lists mean that nothing was lost, nothing was applied twice, and order held."""
+        events, counts = session.pump_events, list(range(1, ROUNDS * STEPS + 1))
+        outputs = [event.output for event in events if event.event == "action_completed"]
+        received = [event for event in events if event.event == "event_received"]
+        rounds = [event.input["round"] for event in received if event.event_name == "round"]
+        self._compare(session, "statuses", set(session.statuses), {"completed"})
+        self._compare(session, "acknowledged rounds", rounds, session.rounds)
+        self._compare(session, "commits", [o["count"] for o in outputs if "count" in o], counts)
+
+        def reported(key):
+            return [entry["n"] for entry in session.ledger_state.get(key, ())]
+
+        self._compare(session, "acknowledged marks", reported("marks"), session.marks)
+        self._compare(session, "effects", reported("steps"), counts[NOTE_EVERY - 1 :: NOTE_EVERY])
+        self._compare(session, "jobs", sorted(reported("jobs")), counts[STEPS - 1 :: STEPS])
+        self._holds[session.tenant] += [output["held"] for output in outputs if output.get("held")]
+        everything = itertools.chain(events, session.ledger_events)
+        self.transitions += sum(event.event == "transitioned" for event in everything)
+        self.sessions += 1
+
+    def check_budgets(self):
+        """From the times that handlers noted themselves, on the one clock of this machine."""
+        for tenant, holds in self._holds.items():
+            changes = sorted(step for began, ended in holds for step in ((began, 1), (ended, -1)))
+            most = max(itertools.accumulate(change for _, change in changes), default=0)
+            self.most_holders = max(self.most_holders, most)
+            if most > TENANT_LIMIT:
+                self.violations.append(f"tenant {tenant} had {most} holders with live leases")
+
+    def check_memory(self, samples):
+        """Returns a worker's typical memory in the second and the last quarter of its life."""
+        quarter = len(samples) // 4
+        early, late = map(statistics.median, (samples[quarter : 2 * quarter], samples[-quarter:]))
+        if late > early * _MEMORY_GROWTH:
+            self.violations.append(f"a worker grew from {early:.0f} to {late:.0f} MiB")
+        return early, late
+
+
+def leaked(keys):
+    return sorted(key for key in keys if key.partition("}:")[2] not in _LASTING_KEYS)

@@ -1,0 +1,139 @@
+"""One run on one deployment: sessions and faults side by side, and then the last checks."""
+
+import asyncio
+import contextlib
+import itertools
+import time
+from collections import Counter
+
+import psutil
+
+from queuety_async import QueuetyError
+from queuety_async.store import upkeep
+from tests.chaos.checker import Checker, leaked
+from tests.chaos.load import Load
+from tests.support.waiting import eventually
+
+_STUCK_SECONDS, _TIDY_SECONDS = 60, 20
+_PAST_RETENTION_MS = 30 * 86_400_000
+_LEAST_MEMORY_SAMPLES = 40
+
+
+class _Violated(Exception):
+    """Ends the run at its first violation."""
+
+
+class Run:
+    def __init__(self, deployment, transitions, faults, sessions, only):
+        self._deployment = deployment
+        self._wanted_transitions, self._sessions = transitions, sessions
+        self._plan = self._choose_faults(faults, only)
+        self._load = Load(*deployment.load_arguments)
+        self._checker = Checker()
+        self._faults = Counter()
+        self._memory = []
+        self._numbers = itertools.count()
+
+    def _choose_faults(self, count, only):
+        """Each kind once, and then by weight."""
+        chance, offered = self._deployment.chance, self._deployment.faults
+        weights = {kind: weight for kind, weight in offered.items() if not only or kind in only}
+        if not weights:
+            raise SystemExit(f"--only takes one of {', '.join(offered)} on this topology")
+        kinds = list(weights)
+        return (kinds + chance.choices(kinds, list(weights.values()), k=count))[:count]
+
+    async def perform(self, time_limit):
+        checker, began = self._checker, time.monotonic()
+        async with self._load.app:
+            try:
+                async with asyncio.timeout(time_limit):
+                    await self._load_and_disturb()
+            except* _Violated:
+                pass
+            except* TimeoutError:
+                checker.violations.append(f"the run did not end within {time_limit} s")
+            checker.check_budgets()
+            if not checker.violations:
+                await self._check_leftovers()
+        soaked = len(self._memory) >= _LEAST_MEMORY_SAMPLES
+        return {
+            "seconds": round(time.monotonic() - began),
+            "sessions": checker.sessions,
+            "transitions": checker.transitions,
+            "faults": dict(self._faults),
+            "most_holders": checker.most_holders,
+            "worker_mib": checker.check_memory(self._memory) if soaked else None,
+            "violations": checker.violations,
+        }
+
+    async def _load_and_disturb(self):
+        async def all_have_started():
+            return len(await self._load.app.list_workers()) >= len(self._deployment.workers)
+
+        await eventually(all_have_started, _STUCK_SECONDS)
+        async with asyncio.TaskGroup() as tasks:
+            for _ in range(self._sessions):
+                tasks.create_task(self._keep_sessions_going())
+            tasks.create_task(self._disturb())
+            tasks.create_task(self._watch_workers())
+
+    def _is_done(self):
+        enough = self._checker.transitions >= self._wanted_transitions
+        return enough and self._faults.total() == len(self._plan)
+
+    def _violate(self, what):
+        self._checker.violations.append(what)
+        raise _Violated
+
+    async def _keep_sessions_going(self):
+        load = self._load
+        while not self._is_done():
+            try:
+                session = await load.begin(next(self._numbers))
+                with contextlib.suppress(TimeoutError):
+                    # A run that is stuck then shows as not completed.
+                    async with asyncio.timeout(_STUCK_SECONDS):
+                        await load.drive(session)
+                await load.read_back(session)
+                self._checker.check_session(session)
+                if self._checker.violations:
+                    raise _Violated
+                await load.delete(session)
+            except QueuetyError as error:
+                self._violate(f"a call failed: {error!r}")
+
+    async def _disturb(self):
+        for place, kind in enumerate(self._plan):
+            await asyncio.sleep(self._deployment.chance.uniform(0.05, 0.4))
+            while self._checker.transitions < self._wanted_transitions * place / len(self._plan):
+                await asyncio.sleep(0.05)
+            await getattr(self._deployment, kind)()
+            self._faults[kind] += 1
+
+    async def _watch_workers(self):
+        workers = self._deployment.workers
+        while not self._is_done():
+            # One that was killed on purpose has been replaced. One may also have found Redis away
+            # as it started, and a supervisor would start it again.
+            for place, worker in enumerate(workers):
+                if worker.poll() == 1 and place:
+                    self._deployment.replace_worker(place)
+                elif worker.poll() is not None:
+                    self._violate(f"a worker exited with {worker.returncode}")
+            self._memory.append(psutil.Process(workers[0].pid).memory_info().rss / 2**20)
+            await asyncio.sleep(0.5)
+
+    async def _check_leftovers(self):
+        """Every run has been deleted, so once retention has passed, nothing may be left."""
+        app, deadline = self._load.app, time.monotonic() + _TIDY_SECONDS
+        self._deployment.kill_workers()
+        shards = app._runtime.store.shards
+        while (left := leaked(self._deployment.keys())) and time.monotonic() < deadline:
+            await asyncio.gather(*(upkeep.shift_clock(s, _PAST_RETENTION_MS) for s in shards))
+            async with app.worker(lease=1) as worker:
+                await worker.until_idle()
+            await asyncio.gather(*map(upkeep.sweep, shards))
+            await asyncio.sleep(0.1)
+        if left:
+            self._checker.violations.append(f"{len(left)} keys leaked: {left[:10]}")

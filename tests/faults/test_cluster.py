@@ -1,0 +1,119 @@
+"""Three nodes: spread, odd names, migration and failover."""
+
+import asyncio
+import signal
+
+import pytest
+from redis.crc import key_slot
+
+from queuety_async import ConfigurationError, Queuety
+from queuety_async.store.keys import Keys
+from tests.support.servers import Cluster, wait_until_caught_up
+from tests.support.waiting import eventually
+
+ODD = "{a}:b}{"
+
+
+@pytest.fixture(scope="module")
+def server():
+    with Cluster() as cluster:
+        yield cluster
+
+
+def slot_of(namespace, shard):
+    return key_slot(Keys(namespace, shard).prefix.encode())
+
+
+async def test_runs_spread_over_the_nodes_and_budgets_effects_and_lists_span_them(server, subject):
+    app = subject.app
+    pairs = [await subject.start_errand() for _ in range(24)]
+    async with app.worker():
+
+        async def all_but_one_wait():
+            return (await app.budget_usage(group="errands")).waiting == len(pairs) - 1
+
+        await eventually(all_but_one_wait)
+        assert len(subject.starts("errand")) == 1
+        subject.release()
+        for errand, ledger in pairs:
+            events = [each.event async for each in app.machine_watch(errand)]
+            assert events.count("action_completed") == 1
+            assert len(await eventually(lambda ledger=ledger: subject.entries(ledger))) == 1
+    assert {row.id for row in await app.list_machines(name="errand")} == dict(pairs).keys()
+    assert all(node.client.keys(f"{subject.namespace}:*:r:*") for node in server.nodes)
+    assert sorted(len(info.shards) for info in await app.server_info()) == [5, 5, 6]
+
+
+async def test_braces_and_colons_in_names_keys_and_groups_stay_text(server, namespace):
+    app = Queuety(server.url, namespace=f"{namespace}:a")
+
+    @app.job(name=ODD, queue=ODD, concurrency_group="{group}", concurrency_limit=1)
+    async def echo(group: str) -> str:
+        return group
+
+    @app.action(name=ODD, concurrency_group="tenant:{tenant}", concurrency_limit=1)
+    async def act(ctx):
+        await ctx.put_artifact(ODD, ODD)
+        return ODD
+
+    machine = app.machine(ODD).on_queue(ODD).state("{").on(ODD, "}").state("}").action(act)
+    machine = machine.on(ODD, ":").state(":", "completed")
+    async with app.worker():
+        await app.set_budget(queue=ODD, concurrency=1)
+        receipt = await machine.send(ODD, ODD, {ODD: 1}, start_with={"tenant": ODD})
+        assert (await app.machine_wait(receipt.machine_id, timeout=20)).state[ODD] == 1
+        assert await machine.find(ODD) == receipt.machine_id
+        job = await echo.with_options(unique=ODD).enqueue(group=ODD)
+        assert await job.result(timeout=20) == ODD
+
+
+async def test_slots_migrate_under_load_with_nothing_lost_or_repeated(server, subject, subject_at):
+    app, sent = subject.app, []
+    subject.release()
+    ledgers = [await subject.ledger.dispatch() for _ in range(16)]
+
+    async def send(ledger):
+        count = 0
+        while not moved.is_set():
+            await app.machine_event(ledger, "add", {"n": count})
+            assert await (await subject.note.enqueue(label="job")).result(timeout=20) == 1
+            sent.append(count := count + 1)
+        assert await subject.entries(ledger) == [{"n": n} for n in range(count)]
+
+    moved = asyncio.Event()
+    async with app.worker(), asyncio.TaskGroup() as senders:
+        for ledger in ledgers:
+            senders.create_task(send(ledger))
+        for shard in (0, 1, 0):
+            enough = len(sent) + 20
+            await eventually(lambda enough=enough: len(sent) > enough)
+            for _ in server.migrate(slot_of(subject.namespace, shard), keys_at_once=3):
+                await asyncio.sleep(0.02)
+        moved.set()
+    assert len(subject.starts("job")) == len(sent)
+    assert any("errorstat_TRYAGAIN" in node.client.info("errorstats") for node in server.nodes)
+
+
+async def test_an_evicting_policy_on_any_node_is_refused(server, subject_at):
+    for node in server.nodes:
+        node.client.config_set("maxmemory-policy", "allkeys-random")
+        try:
+            with pytest.raises(ConfigurationError, match="allkeys-random"):
+                await subject_at(server.url).app.__aenter__()
+        finally:
+            node.client.config_set("maxmemory-policy", "noeviction")
+
+
+async def test_a_frozen_primary_is_left_for_its_promoted_replica(subject_at, short_silence):
+    with Cluster(replicated=True, cluster_node_timeout=700) as cluster:
+        subject, first = subject_at(cluster.url), cluster.nodes[0]
+        async with subject.app as app, app.worker():
+            pairs = [await subject.start_errand() for _ in range(16)]
+            await eventually(lambda: subject.starts("errand"))
+            wait_until_caught_up(cluster.nodes[3], first)
+            first.process.send_signal(signal.SIGSTOP)
+            subject.release()
+            for errand, ledger in pairs:
+                assert (await app.machine_wait(errand, timeout=60)).status == "completed"
+                assert len(await eventually(lambda ledger=ledger: subject.entries(ledger))) == 1
+            assert cluster.nodes[3].client.role()[0] == b"master"
