@@ -15,7 +15,8 @@ Reply = TypeVar("Reply")
 
 pack = msgspec.msgpack.Encoder().encode
 _SKIP = pack(("skip",))
-_MOST_CALLS, _MOST_ITEMS, _MOST_BYTES = 256, 1000, 1_000_000
+# Few enough calls that a busy client fills a second batch, and works while Redis runs the first.
+_MOST_CALLS, _MOST_ITEMS, _MOST_BYTES = 64, 1000, 1_000_000
 
 
 class Operation(Generic[Reply]):

@@ -4,6 +4,7 @@
 -- resume. After a tab may follow the handlers that a worker must have in order to read it.
 local batch, many = use("batch"), use("many")
 local lanes = { GROUP = "workers", FRONT = 4 }
+local TRIMMED_FROM = 8
 local marked, acknowledged = {}, {}
 
 function lanes.key(lane)
@@ -44,11 +45,20 @@ function lanes.finish(lane, entry)
   end
 end
 
+-- All that precedes the oldest claimed entry is finished, and trimming it is far cheaper than
+-- deleting each entry. Returns how many went.
+local function trim(key)
+  local oldest = redis.pcall("XPENDING", key, lanes.GROUP, "-", "+", 1)[1]
+  return oldest and redis.call("XTRIM", key, "MINID", oldest[1]) or 0
+end
+
 function lanes.flush()
   for lane, entries in pairs(acknowledged) do
     local key = lanes.key(lane)
     many.write("XACK", key, entries, lanes.GROUP)
-    many.write("XDEL", key, entries)
+    if #entries < TRIMMED_FROM or trim(key) < #entries then
+      many.write("XDEL", key, entries)
+    end
   end
   acknowledged = {}
 end

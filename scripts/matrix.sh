@@ -1,0 +1,62 @@
+#!/bin/sh
+# Run the tests on each supported server, topology and Python.
+# Usage: scripts/matrix.sh [LEG...] [-- PYTEST_ARGUMENTS]     With no leg, it runs them all.
+set -eu
+cd "$(dirname "$0")/.."
+LEGS="redis-7.0 redis-8 valkey one-node-cluster three-node-cluster python-3.11 python-3.13"
+
+fail() { echo "$1" >&2 && exit 2; }
+
+# Put a server from conda-forge first on PATH, under the name that the library looks for first.
+use_server() {
+    folder=$PWD/.tools/$leg
+    if [ ! -x "$folder/bin/$1" ]; then
+        command -v micromamba >/dev/null || fail "The leg $leg needs micromamba on PATH."
+        echo "Installing $1 $2 from conda-forge into .tools/$leg"
+        micromamba create -y -q -p "$folder" --override-channels -c conda-forge "$1=$2"
+    fi
+    mkdir -p "$folder/first"
+    ln -sf "../bin/$1" "$folder/first/redis-server"
+    PATH=$folder/first:$PATH
+}
+
+run_leg() {
+    case $leg in
+    redis-7.0)
+        redis-server --version | grep -q 'v=7\.0\.' ||
+            fail "The leg $leg needs Redis 7.0 on PATH, such as Debian 12's redis-server."
+        ;;
+    redis-8) use_server redis-server 8 ;;
+    valkey) use_server valkey-server 9 ;;
+    *-cluster) export QUEUETY_TEST_TOPOLOGY="$leg" ;;
+    python-*)
+        export PYTHON="python${leg#python-}" VENV=".venv-${leg#python-}"
+        [ -d "$VENV" ] || "$PYTHON" --version || fail "The leg $leg needs $PYTHON on PATH."
+        ;;
+    esac
+    scripts/setup.sh dev
+    PATH=$PATH:$PWD/.tools/bin
+    exec "${VENV:-.venv}/bin/pytest" -q -n 3 "$@"
+}
+
+chosen=""
+while [ $# -gt 0 ] && [ "$1" != -- ]; do
+    case " $LEGS " in
+    *" $1 "*) chosen="$chosen $1" ;;
+    *) fail "There is no leg '$1'. Choose from: $LEGS" ;;
+    esac
+    shift
+done
+[ $# -eq 0 ] || shift
+
+failed=""
+for leg in ${chosen:-$LEGS}; do
+    echo "== $leg"
+    # Inside `||`, the shell would ignore `set -e` in the leg.
+    set +e
+    (set -e; run_leg "$@")
+    [ $? -eq 0 ] || failed="$failed $leg"
+    set -e
+done
+[ -z "$failed" ] || { echo "Failed:$failed" >&2 && exit 1; }
+echo "Passed:${chosen:- $LEGS}"

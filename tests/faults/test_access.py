@@ -1,0 +1,109 @@
+"""TLS, the documented ACL, and the keys that a script may touch."""
+
+import asyncio
+import re
+import subprocess
+from importlib.resources import files
+from pathlib import Path
+
+import msgspec
+import pytest
+import redis.asyncio
+
+from queuety_async import Durability, Queuety, StoreUnavailable
+from queuety_async.testing import harness
+from tests.faults.tour import tour
+from tests.support.servers import RedisServer, free_port, one_node_cluster
+
+LUA = files("queuety_async.store") / "lua"
+PAGE = (Path(__file__).parents[2] / "docs" / "redis.md").read_text("utf-8")
+LEAST_ACL = re.search(r"^ACL SETUSER[^`]*", PAGE, re.MULTILINE)[0].split()
+
+
+@pytest.fixture
+def tls(tmp_path):
+    """A port that needs a client certificate, and the query with which to reach it."""
+    key, certificate, port = tmp_path / "key.pem", tmp_path / "certificate.pem", free_port()
+    request = "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -subj /CN=test"
+    names = ("-addext", "subjectAltName=IP:127.0.0.1")
+    command = ["openssl", *request.split(), *names, "-keyout", key, "-out", certificate]
+    subprocess.run(command, check=True, capture_output=True)
+    pair = {"tls_cert_file": certificate, "tls_key_file": key, "tls_ca_cert_file": certificate}
+    with RedisServer(tls_port=port, **pair) as server:
+        server.tls_port = port
+        server.identity = f"ssl_certfile={certificate}&ssl_keyfile={key}"
+        server.trust = f"ssl_ca_certs={certificate}"
+        yield server
+
+
+async def test_work_runs_over_tls_and_goes_on_after_a_cut(tls, subject_at):
+    subject = subject_at(f"rediss://127.0.0.1:{tls.tls_port}?{tls.identity}&{tls.trust}")
+    async with subject.app.worker():
+        for kind in ("normal", "pubsub", "normal"):
+            assert await (await subject.note.enqueue(label="job")).result(timeout=20) == 1
+            assert tls.client.client_kill_filter(_type=kind)
+
+
+async def test_a_certificate_that_is_not_trusted_or_for_another_name_is_refused(tls):
+    for host, query in (("127.0.0.1", tls.identity), ("localhost", f"{tls.identity}&{tls.trust}")):
+        with pytest.raises(StoreUnavailable, match="certificate verify failed"):
+            await Queuety(f"rediss://{host}:{tls.tls_port}?{query}").__aenter__()
+
+
+@pytest.mark.parametrize("start_server", [RedisServer, one_node_cluster])
+async def test_the_documented_acl_is_enough(start_server):
+    with start_server() as server:
+        server.client.execute_command(*LEAST_ACL)
+        url = server.url.replace("//", "//queuety:password@")
+        async with harness(Queuety(shards=2), url=url) as h:
+            await tour(h)
+        async with Queuety(url, durability=Durability()) as app:
+            await app.pause_queue()
+        assert server.client.acl_log() == []
+
+
+def test_the_documented_acl_has_each_command_that_the_lua_names(server):
+    sources = (path.read_text() for part in ("lib", "ops") for path in (LUA / part).iterdir())
+    words = {word.lower() for text in sources for word in re.findall(r'"([A-Z]+)"', text)}
+    granted = {rule[1:].partition("|")[0] for rule in LEAST_ACL if rule.startswith("+")}
+    assert (words & {name.decode() for name in server.client.command_list()}) - granted == set()
+
+
+async def monitored(server, workload):
+    """The words of each command that Redis ran, and whether a script ran it."""
+    lines = []
+
+    async def listen():
+        while b"the end" not in (line := await monitor.connection.read_response()):
+            lines.append(line)
+
+    client = redis.asyncio.Redis.from_url(server.url, protocol=2, socket_timeout=None)
+    async with client, client.monitor() as monitor:
+        listening = asyncio.create_task(listen())
+        await workload()
+        server.client.echo("the end")
+        await listening
+    for line in lines:
+        words = re.findall(rb'"((?:[^"\\]+|\\.)*+)"', line)
+        yield b" lua]" in line[:40], [w.decode("unicode_escape").encode("latin-1") for w in words]
+
+
+@pytest.mark.parametrize("shards", [1, 3])
+async def test_scripts_touch_only_the_keys_that_their_call_declared(server, shards):
+    async def workload():
+        async with harness(Queuety(shards=shards), url=server.url) as h:
+            await tour(h)
+
+    operations, undeclared, declared, batch = set(), set(), set(), []
+    async for in_script, (command, *words) in monitored(server, workload):
+        if command == b"EVALSHA":
+            count = int(words[1])
+            declared = set(words[2 : 2 + count])
+            batch = [msgspec.msgpack.decode(call)[0] for call in words[3 + count :]]
+            operations.update(batch)
+        elif in_script and command != b"SPUBLISH":
+            touched = {word for word in words if word.startswith(b"queuety:{")}
+            undeclared |= {(command, key, *batch) for key in touched - declared}
+    assert undeclared == set()
+    existing = {path.name.removesuffix(".lua") for path in (LUA / "ops").iterdir()}
+    assert existing - operations <= {"skip", "relay_effect" if shards == 1 else ""}

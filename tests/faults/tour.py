@@ -1,0 +1,157 @@
+"""A workload that makes Redis run every operation of the script."""
+
+import asyncio
+import contextlib
+
+from queuety_async import JobFailed, Permanent, RetryAfter
+from queuety_async.model import limits
+from queuety_async.store import tasks, upkeep
+from queuety_async.store.shard import TEXT
+
+
+async def tour(h):
+    for part in (_jobs, _budgets, _machines, _crashes, _upkeep):
+        await part(h)
+
+
+async def _jobs(h):
+    app = h.app
+
+    @app.job(max_attempts=2)
+    async def varied(ctx, fail: bool = False) -> int:
+        await ctx.progress(0.5)
+        if fail:
+            raise ValueError("on purpose")
+        ctx.enqueue(plain)
+        return await ctx.once("answer", int)
+
+    @app.job(queue="plain")
+    async def plain() -> None:
+        pass
+
+    await plain.enqueue_many([{}] * 40)
+    await app.pause_queue("plain")
+    await asyncio.gather(app.list_jobs(), app.list_queues())
+    await app.resume_queue("plain")
+    await plain.with_options(unique=True).enqueue()
+    await plain.with_options(debounce=1, unique="later").enqueue()
+    await (await plain.with_options(delay=100).enqueue()).cancel()
+    await (await varied.enqueue()).result(timeout=20)
+    failing = await varied.enqueue(fail=True)
+    await h.advance(10)
+    with contextlib.suppress(JobFailed):
+        await failing.result(timeout=0)
+    await app.retry_dead_letters()
+    await h.advance(10)
+    await app.purge_dead_letters()
+    app.schedule(plain, every=1_000_000)
+    await asyncio.gather(app.handler_stats(), app.list_workers(), app.server_info())
+
+
+async def _budgets(h):
+    app, throttled = h.app, []
+
+    @app.job(concurrency_group="tenant:{tenant}", cost_units=1)
+    async def metered(ctx, tenant: str) -> None:
+        if not throttled:
+            throttled.append(tenant)
+            raise RetryAfter(5, group="tenant:a")
+        ctx.settle(2)
+
+    await app.set_budget(group="tenant:*", concurrency=1, rate=2)
+    handles = await metered.enqueue_many([{"tenant": "a"}] * 6)
+    await h.drain()
+    await asyncio.gather(*(handle.info() for handle in handles), app.list_budgets())
+    await handles[-1].cancel()
+    await app.set_budget(group="tenant:*", concurrency=2)
+    await h.advance(30)
+
+
+async def _machines(h):
+    app = h.app
+
+    @app.job(queue="reminders")
+    async def remind(machine_id: str) -> None:
+        pass
+
+    def approved(event_payload):
+        return event_payload.get("ok")
+
+    async def work(ctx, state):
+        await ctx.chunk("text")
+        await ctx.put_artifact("draft", {"n": 1})
+        await ctx.once("answer", int)
+        if state.get("fail"):
+            raise Permanent("on purpose")
+        ctx.start(child, {}, on_done="child_done")
+        ctx.start(child, {"stay": True})
+        ctx.send(state["other"], "unknown")
+        return "worked"
+
+    async def decide(state):
+        return None if state.get("stay") else "end"
+
+    child = app.machine("child").on_queue("children").keep_for(60).state("on").action(decide)
+    child = child.on("end", "ended").state("ended", "completed")
+    parent = (
+        app.machine("parent")
+        .defer("approve")
+        .state("idle")
+        .on("go", "working")
+        .after(5, None, enqueue=remind)
+        .state("working")
+        .action(work)
+        .on("worked", "waiting")
+        .state("waiting")
+        .on("child_done", "review")
+        .state("review")
+        .on("approve", "held", approved)
+        .state("held")
+        .after(1000, "done")
+        .state("done", "completed")
+    )
+    other = await parent.dispatch()
+    sent = await parent.send("key", "go", start_with={"other": other}, event_id="first")
+    run = sent.machine_id
+    await app.pause_machine(run)
+    await app.machine_event(run, "approve", {"ok": True})
+    await h.drain()
+    await app.resume_machine(run)
+    await app.machine_wait(run, "held", timeout=20)
+    await h.advance(10)
+    await asyncio.gather(app.machine_trace(run), app.machine_state_at(run, 2), parent.find("key"))
+    await asyncio.gather(app.list_machines(), app.machine_artifacts(run, True))
+    await app.discard_undelivered((await app.undelivered_events())[0].id)
+    await app.migrate_machine(other, parent.version("2"))
+    await app.fork_machine(run)
+    await app.cancel_machine(run)
+    assert [item async for item in app.machine_watch(run)]
+    failing = await parent.dispatch({"fail": True})
+    await app.machine_call(failing, "go", timeout=20)
+    await app.retry_machine(failing)
+    await h.drain()
+    await app.delete_machine(failing)
+    await app.purge_machines(0)
+
+
+async def _crashes(h):
+    """A job that is claimed by one lease after another, each of which runs out."""
+
+    @h.app.job(queue="suspects")
+    async def suspect() -> None:
+        pass
+
+    job = await suspect.enqueue()
+    shard = h.app._runtime.store.shard_of(job.id)
+    for number in range(limits.CRASHES_UNTIL_SUSPECT):
+        token = f"dead-{number}"
+        tasks.heartbeat(shard, token, 1, True, "{}")
+        await tasks.claim(shard, token, 1, ["suspects"], [0] * 4)
+        while await shard.read(TEXT, "ZSCORE", "workers", token):
+            await asyncio.sleep(0.01)
+    await job.result(timeout=20)
+
+
+async def _upkeep(h):
+    await h.advance(3_000_000)
+    await asyncio.gather(*map(upkeep.sweep, h.app._runtime.store.shards))
