@@ -4,7 +4,7 @@ import itertools
 import statistics
 from collections import defaultdict
 
-from tests.chaos.load import NOTE_EVERY, ROUNDS, STEPS, TENANT_LIMIT
+from tests.chaos.load import NOTE_EVERY, ROUNDS, STAGES, STEPS, TENANT_LIMIT
 
 # What an empty namespace keeps.
 _LASTING_KEYS = ("meta", "definitions")
@@ -39,6 +39,12 @@ class Checker:
         self._compare(session, "acknowledged marks", reported("marks"), session.marks)
         self._compare(session, "effects", reported("steps"), counts[NOTE_EVERY - 1 :: NOTE_EVERY])
         self._compare(session, "jobs", sorted(reported("jobs")), counts[STEPS - 1 :: STEPS])
+        stages, state = reported("stages"), session.workflow_state
+        in_order = [*stages[:1], *sorted(stages[1:-1]), *stages[-1:]]
+        joined = [each["output"]["n"] for each in state.get("branches", {}).get("results", ())]
+        self._compare(session, "the workflow's effects", in_order, STAGES)
+        self._compare(session, "the workflow's branches", joined, STAGES[1:-1])
+        self._compare(session, "acknowledged signal", state.get("approval"), {"by": session.pump})
         self._holds[session.tenant] += [output["held"] for output in outputs if output.get("held")]
         everything = itertools.chain(events, session.ledger_events)
         self.transitions += sum(event.event == "transitioned" for event in everything)

@@ -13,7 +13,8 @@ from queuety_async import Durability, Queuety
 
 ROUNDS, STEPS, NOTE_EVERY = 5, 20, 5
 TENANTS, TENANT_LIMIT = 8, 2
-ITEMS = [0, 1, 2]
+# The workflow's first step, its three branches, and the step of its child.
+STAGES = [0, 1, 2, 3, 4]
 
 
 @dataclass
@@ -22,12 +23,14 @@ class Session:
 
     ledger: str
     pump: str
+    workflow: str
     tenant: int
     rounds: list[int] = field(default_factory=list)
     marks: list[int] = field(default_factory=list)
     pump_events: list = field(default_factory=list)
     ledger_events: list = field(default_factory=list)
     ledger_state: dict = field(default_factory=dict)
+    workflow_state: dict = field(default_factory=dict)
     statuses: list[str] = field(default_factory=list)
 
 
@@ -36,12 +39,14 @@ class Load:
         durability = Durability(replicas=replicas) if replicas else None
         self.app = Queuety(url, shards=shards, durability=durability, call_timeout=120)
         self.pump = self._pump()
+        self.workflow = self._workflow()
         self.ledger = (
             self.app.machine("ledger")
             .state("open")
             .on("mark", None, append_to="marks")
             .on("step", None, append_to="steps")
             .on("job", None, append_to="jobs")
+            .on("stage", None, append_to="stages")
             .on("close", "closed")
             .state("closed", "completed")
         )
@@ -87,10 +92,31 @@ class Load:
             .state("finished", "completed")
         )
 
+    def _workflow(self):
+        async def plan(ctx, state):
+            ctx.send(state["ledger"], "stage", {"n": STAGES[0]})
+            return {"items": STAGES[1:-1]}
+
+        async def branch(ctx, state, item):
+            ctx.send(state["ledger"], "stage", {"n": item})
+            return {"n": item}
+
+        async def conclude(ctx, state):
+            ctx.send(state["ledger"], "stage", {"n": STAGES[-1]})
+            return {"concluded": True}
+
+        return (
+            self.app.workflow("survey")
+            .then(plan)
+            .for_each("items", branch, "branches")
+            .wait_for_approval()
+            .run_workflow("child", self.app.workflow("child").keep_for(3600).then(conclude))
+        )
+
     async def begin(self, number):
         ledger, tenant = await self.ledger.dispatch(), number % TENANTS
         pump = await self.pump.dispatch({"ledger": ledger, "tenant": tenant, "count": 0})
-        return Session(ledger, pump, tenant)
+        return Session(ledger, pump, await self.workflow.dispatch({"ledger": ledger}), tenant)
 
     async def drive(self, session):
         """Events carry no `event_id`, so only the transport keeps a resend from counting twice."""
@@ -101,14 +127,16 @@ class Load:
             await app.machine_event(session.ledger, "mark", {"n": number})
             session.marks.append(number)
         await app.machine_event(session.pump, "finish")
-        await app.machine_wait(session.pump)
-        await self._until_reported(session)
+        await app.approve_workflow(session.workflow, {"by": session.pump})
+        ends = [await app.machine_wait(session.pump), await app.workflow_wait(session.workflow)]
+        if all(end.status == "completed" for end in ends):
+            await self._until_reported(session)
         # Once this is acknowledged, no failover can take back what was waited for.
         await app.machine_event(session.ledger, "close")
 
     async def _until_reported(self, session):
-        expected = {"steps": ROUNDS * STEPS // NOTE_EVERY, "jobs": ROUNDS}
-        while (await self.app.machine_status(session.pump)).status != "failed":
+        expected = {"steps": ROUNDS * STEPS // NOTE_EVERY, "jobs": ROUNDS, "stages": len(STAGES)}
+        while True:
             state = (await self.app.machine_status(session.ledger)).state
             if all(len(state.get(key, ())) >= count for key, count in expected.items()):
                 return
@@ -120,7 +148,10 @@ class Load:
             *(app.machine_timeline(run, 10_000, with_state=False) for run in runs)
         )
         pump, ledger = await asyncio.gather(*map(app.machine_status, runs))
-        session.statuses, session.ledger_state = [pump.status, ledger.status], ledger.state
+        workflow = await app.workflow_status(session.workflow)
+        session.statuses = [str(run.status) for run in (pump, ledger, workflow)]
+        session.ledger_state, session.workflow_state = ledger.state, workflow.state
 
     async def delete(self, session):
-        await asyncio.gather(*map(self.app.delete_machine, (session.pump, session.ledger)))
+        machines = map(self.app.delete_machine, (session.pump, session.ledger))
+        await asyncio.gather(*machines, self.app.delete_workflow(session.workflow))

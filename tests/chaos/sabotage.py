@@ -8,7 +8,7 @@ SABOTAGES = {
         "run.ticket == attempt.ticket": "true",
     },
     "deduplication": {"batch.earlier = last_results": "batch.earlier = nil"},
-    "budgets": {"used.running >= concurrency": "false"},
+    "budgets": {'return "concurrency"': "return nil"},
 }
 
 

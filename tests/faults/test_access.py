@@ -74,14 +74,14 @@ async def monitored(server, workload):
     lines = []
 
     async def listen():
-        while b"the end" not in (line := await monitor.connection.read_response()):
+        while b"end-of-workload" not in (line := await monitor.connection.read_response()):
             lines.append(line)
 
     client = redis.asyncio.Redis.from_url(server.url, protocol=2, socket_timeout=None)
     async with client, client.monitor() as monitor:
         listening = asyncio.create_task(listen())
         await workload()
-        server.client.echo("the end")
+        server.client.echo("end-of-workload")
         await listening
     for line in lines:
         words = re.findall(rb'"((?:[^"\\]+|\\.)*+)"', line)
@@ -106,4 +106,4 @@ async def test_scripts_touch_only_the_keys_that_their_call_declared(server, shar
             undeclared |= {(command, key, *batch) for key in touched - declared}
     assert undeclared == set()
     existing = {path.name.removesuffix(".lua") for path in (LUA / "ops").iterdir()}
-    assert existing - operations <= {"skip", "relay_effect" if shards == 1 else ""}
+    assert sorted(existing - operations - {"skip", "relay_effect" if shards == 1 else ""}) == []

@@ -10,7 +10,7 @@ from queuety_async.store.shard import TEXT
 
 
 async def tour(h):
-    for part in (_jobs, _budgets, _machines, _crashes, _upkeep):
+    for part in (_jobs, _budgets, _machines, _workflows, _crashes, _upkeep):
         await part(h)
 
 
@@ -132,6 +132,41 @@ async def _machines(h):
     await h.drain()
     await app.delete_machine(failing)
     await app.purge_machines(0)
+
+
+async def _workflows(h):
+    app = h.app
+
+    async def plan(ctx):
+        return {"items": [1, 2, 3]}
+
+    async def each(ctx, item):
+        return {"item": await ctx.once("item", int, item)}
+
+    async def undo():
+        pass
+
+    inner = app.workflow("inner").on_queue("inner").delay(1)
+    outer = (
+        app.workflow("outer")
+        .then(plan, "plan")
+        .compensate_with(undo)
+        .for_each("items", each)
+        .run_workflow("inner", inner)
+        .start_agents("items", inner)
+        .wait_for_agents()
+        .wait_for_signals(["first", "second"])
+        .wait_for_approval()
+    )
+    run = await outer.dispatch()
+    await asyncio.gather(app.signal(run, "first"), app.signal(run, "second"))
+    await h.advance(10)
+    await app.put_artifact(run, "note", "text")
+    await asyncio.gather(app.workflow_status(run), app.workflow_trace(run), app.fork_workflow(run))
+    await app.rewind_workflow(run, "plan")
+    await h.advance(10)
+    await app.cancel_workflow(run)
+    assert (await app.workflow_wait(run, timeout=20)).status == "cancelled"
 
 
 async def _crashes(h):

@@ -1,0 +1,1 @@
+"""Data that earlier code wrote, and that this code must run to the end."""

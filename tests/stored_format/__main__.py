@@ -1,0 +1,17 @@
+"""Write the fixture for the present format: `python -m tests.stored_format`.
+
+The file of a format that has been released is never written again.
+"""
+
+import asyncio
+from unittest.mock import patch
+
+from queuety_async.store.keys import FORMAT
+from tests.stored_format.writing import FOLDER, write
+
+# Otherwise the file would name this machine and its paths.
+with (
+    patch("socket.gethostname", return_value="host"),
+    patch("traceback.format_exception", return_value=["Traceback"]),
+):
+    asyncio.run(write(FOLDER / f"format-{FORMAT}.jsonl"))

@@ -1,0 +1,86 @@
+import json
+
+import pytest
+
+from queuety_async.store.keys import FORMAT
+from queuety_async.testing import harness
+from tests.stored_format.shop import DATA, Shop
+from tests.stored_format.snapshot import restore
+from tests.stored_format.writing import FOLDER, write
+from tests.support.servers import RedisServer
+
+
+def load(server, path):
+    """Also sets the namespace's clock back to when the file was written. Returns the ids."""
+    about, *commands = map(json.loads, path.read_text().splitlines())
+    restore(server.client, commands)
+    for meta in server.client.keys("*:meta"):
+        server.client.hset(meta, "clock", about["written_ms"] - server.client.time()[0] * 1000)
+    return about["ids"]
+
+
+async def finish_jobs(h, shop, ids):
+    app = h.app
+    assert await app.get_job(ids["done"]).result(timeout=0) == DATA
+    assert (await shop.echo.with_options(unique="one").enqueue(value=0)).id == ids["delayed"]
+    assert [job.id for job in await app.dead_letters()] == [ids["dead"]]
+    await app.retry_job(ids["dead"])
+    await app.resume_queue()
+    assert [await app.get_job(label).result(timeout=20) for label in ids["labels"]] == [0, 1, 2, 3]
+    assert (await app.job_status(ids["delayed"])).status == "pending"
+    await h.advance(1000)
+    for name in ("dead", "delayed", "pending"):
+        assert await app.get_job(ids[name]).result(timeout=0) == DATA
+
+
+async def finish_machines(h, shop, ids):
+    app = h.app
+    for name in ("finished", "running", "retrying", "queued"):
+        assert await shop.order.find(name) == ids[name]
+        done = await app.machine_wait(ids[name], timeout=20)
+        assert done.current_state == "shipped"
+        assert (done.state["data"], done.state["log"]) == (DATA, [{"n": 1}, 42])
+        assert (await app.machine_artifact(ids[name], "receipt")).content == DATA
+        trace = await app.machine_trace(ids[name])
+        assert await app.machine_state_at(ids[name], trace.events[-1].id) == done.state
+    assert shop.calls == [("quote",)], "only the order that had not started lacks a saved quote"
+    again = await app.machine_event(ids["waiting"], "note", {"n": 1}, event_id="first note")
+    assert again.outcome == "duplicate"
+    await app.cancel_workflow(ids["to cancel"])
+    await h.advance(86_400)
+    assert ("remind", ids["waiting"]) in shop.calls
+    assert (await app.machine_status(ids["waiting"])).current_state == "expired"
+
+
+async def finish_workflows(h, shop, ids):
+    app = h.app
+    await app.approve_workflow(ids["in a child"], {"by": "late"})
+    for name, weights, by in (("fanned out", [10, 20, 30], "early"), ("in a child", [10], "late")):
+        done = await app.workflow_wait(ids[name], timeout=20)
+        assert (done.status, done.state["approval"]) == ("completed", {"by": by})
+        assert [each["output"]["weight"] for each in done.state["weights"]["results"]] == weights
+        assert (await app.workflow_trace(ids[name])).events
+    assert (await app.workflow_status(ids["to cancel"])).status == "cancelled"
+    assert ("unreserve", ids["to cancel"]) in shop.calls
+
+
+async def run_to_the_end(path):
+    with RedisServer() as server:
+        ids, shop = load(server, path), Shop(server.url, writing=False)
+        async with shop.app as app:
+            assert (await app.queue_stats()).parked == 3
+        async with harness(shop.app, url=server.url) as h:
+            for finish in (finish_jobs, finish_machines, finish_workflows):
+                await finish(h, shop, ids)
+            stats = await h.app.queue_stats()
+            assert stats.pending == stats.running == stats.parked == stats.delayed == 0
+
+
+@pytest.mark.parametrize("number", range(1, FORMAT + 1))
+async def test_stored_work_runs_to_the_end(number):
+    await run_to_the_end(FOLDER / f"format-{number}.jsonl")
+
+
+async def test_what_the_script_writes_today_runs_to_the_end(tmp_path):
+    await write(tmp_path / "fresh.jsonl")
+    await run_to_the_end(tmp_path / "fresh.jsonl")
