@@ -28,11 +28,14 @@ def _token() -> str:
 
 def _listen(port: int) -> socket.socket:
     try:
-        return socket.create_server(("127.0.0.1", port))
+        listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:
         raise ConfigurationError(
             f"cannot listen on port {port}: {os.strerror(error.errno or 0)}. Choose another --port."
         ) from None
+    # asyncio sets this only on sockets that it made. Without it, each reply waits 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 @click.command()

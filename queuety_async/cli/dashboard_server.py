@@ -21,7 +21,7 @@ async def serve(app: Queuety, listener: socket.socket, token: str) -> None:
     def matches(offered: str) -> bool:
         return secrets.compare_digest(offered.encode(errors="replace"), token.encode())
 
-    def authorize(request: Request) -> bool | Response:
+    async def authorize(request: Request) -> bool | Response:
         if matches(request.query_params.get("token", "")):
             # The token moves to a cookie, and so out of the address bar.
             reply = RedirectResponse(request.url.remove_query_params("token"), 303)

@@ -9,25 +9,31 @@ from queuety_async.cli.loading import load_builder
 from queuety_async.cli.runs import registered
 from queuety_async.machines.diagram import edges, to_mermaid
 from queuety_async.model import ids
+from queuety_async.model.errors import NotFound
 from queuety_async.model.table import Definition
-
-
-async def _pinned(app: Queuety, run_id: str) -> Definition:
-    return await app.machine_definition(run_id)
+from queuety_async.workflows.outline import outline_of
 
 
 def _definition(what: str) -> Definition:
-    is_id = ids.shard_of(what) is not None
-    if ":" in what and not is_id and not app_target():
-        return load_builder(what).build()
-    app = chosen_app(needs_code=not is_id)
-    if what not in app.registered:
-        if is_id:
-            found: Definition = run_in(app, lambda entered: _pinned(entered, what))
-            return found
-        if ":" in what:
-            return load_builder(what).build()
-    return registered(app, what).build()
+    if ids.shard_of(what) is not None:
+        pinned: Definition = run_in(chosen_app(), lambda app: _pinned(app, what))
+        return pinned
+    app = chosen_app(needs_code=True) if app_target() or ":" not in what else None
+    if app and (what in app.registered or ":" not in what):
+        return _as_written(registered(app, what).build())
+    return _as_written(load_builder(what).build())
+
+
+async def _pinned(app: Queuety, run_id: str) -> Definition:
+    try:
+        return await app.workflow_definition(run_id)
+    except NotFound:
+        return await app.machine_definition(run_id)
+
+
+def _as_written(definition: Definition) -> Definition:
+    """A workflow's table has generated states, which its author would not recognise."""
+    return outline_of(definition) if definition.outline else definition
 
 
 @click.command()

@@ -9,7 +9,7 @@ from queuety_async.app import Queuety
 from queuety_async.cli import bulk, output
 from queuety_async.cli.commands import app_command, code_command
 from queuety_async.cli.exits import Failure
-from queuety_async.cli.inputs import DURATION, Json
+from queuety_async.cli.inputs import Json
 from queuety_async.cli.paging import page_options, show_pages
 from queuety_async.cli.runs import Runs, registered, run_id_argument, show_outcome, timeout_option
 from queuety_async.machines.builder import MachineBuilder
@@ -25,7 +25,11 @@ def machines() -> None:
     """List, inspect, start and steer state machines."""
 
 
-Runs(machines, "machine").add_commands()
+async def _counts(app: Queuety) -> list[tuple[str, StateMachineStatus, int]]:
+    return [(each.name, each.status, each.count) for each in await app.machine_counts()]
+
+
+Runs(machines, "machine", _counts).add_commands()
 
 
 @machines.command("list")
@@ -127,26 +131,6 @@ async def fork(app: Queuety, run_id: str, at_event: int | None) -> None:
     """Start a copy, and print its id."""
     copy_id = await app.fork_machine(run_id, at_event)
     output.show({"id": copy_id}, copy_id)
-
-
-@machines.command()
-@click.option("--older-than", type=DURATION, required=True, help="Time since the end, as in 30d.")
-@click.option("--status", type=click.Choice(sorted(each.value for each in ENDED)))
-@click.option("--name", help="Only machines of this definition.")
-@click.option("--yes", "-y", is_flag=True, help="Do not ask.")
-@app_command
-async def purge(
-    app: Queuety, older_than: float, status: str | None, name: str | None, yes: bool
-) -> None:
-    """Delete machines that have ended and cannot be retried."""
-
-    async def left() -> int:
-        ended = (each for each in await app.machine_counts() if each.status in ENDED)
-        return sum(e.count for e in ended if name in (None, e.name) and status in (None, e.status))
-
-    bulk.confirm("Delete these machines and their history?", yes)
-    work = functools.partial(app.purge_machines, older_than, status=status, name=name)
-    await bulk.shrink(work, left, "purged")
 
 
 @machines.command()

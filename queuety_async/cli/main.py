@@ -12,6 +12,7 @@ from queuety_async.cli import (
     queues,
     schedules,
     worker,
+    workflows,
 )
 from queuety_async.cli.commands import CONTEXT_SETTINGS, common_options
 
@@ -31,6 +32,7 @@ for each in (
     worker.main,
     dashboard.dashboard,
     machines.machines,
+    workflows.workflows,
     jobs.jobs,
     queues.queues,
     budgets.budgets,

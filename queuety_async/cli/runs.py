@@ -6,6 +6,7 @@ written once, over `Runs`.
 
 import contextlib
 import functools
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,7 @@ from queuety_async.cli.exits import Failure
 from queuety_async.cli.inputs import DURATION, Json
 from queuety_async.kernel.runtime import Startable
 from queuety_async.model import checks, limits
+from queuety_async.model.enums import ENDED
 from queuety_async.model.errors import NotFound
 from queuety_async.model.records import Chunk
 
@@ -56,10 +58,10 @@ def registered(app: Queuety, name: str, kind: str | None = None) -> Startable:
     return known[name]
 
 
-def show_outcome(status: Any) -> None:
+def show_outcome(status: Any, expected: bool = False) -> None:
     """Print a status that was waited for. A run that ended badly fails the command."""
     output.show_record(status)
-    if status.status in ("failed", "cancelled"):
+    if status.status in ("failed", "cancelled") and not expected:
         raise Failure(f"{status.name} ended as {status.status}.")
 
 
@@ -67,6 +69,8 @@ def show_outcome(status: Any) -> None:
 class Runs:
     group: click.Group
     kind: str
+    # Gives a name, a status and a count in each row.
+    counts: Callable[[Queuety], Awaitable[Sequence[tuple[str, str, int]]]]
 
     def call(self, app: Queuety, pattern: str) -> Any:
         return getattr(app, pattern.format(self.kind))
@@ -75,6 +79,7 @@ class Runs:
         self._add_start()
         self._add_reading()
         self._add_history()
+        self._add_purge()
         for verb, participle, summary in _CONTROLS:
             self._add_control(verb, participle, summary)
 
@@ -173,8 +178,8 @@ class Runs:
         @app_command
         async def trace(app: Queuety, run_id: str, with_state: bool) -> None:
             """Print the whole trace bundle, always as JSON."""
-            options = {"with_state": with_state}
-            click.echo(output.to_json(await self.call(app, "{}_trace")(run_id, **options)))
+            bundle = await self.call(app, "{}_trace")(run_id, with_state=with_state)
+            click.echo(output.to_json(bundle))
 
     def _add_control(self, verb: str, participle: str, summary: str) -> None:
         @self.group.command(verb, help=f"{summary}\n\n- stands for the ids on stdin.")
@@ -182,3 +187,26 @@ class Runs:
         @app_command
         async def control(app: Queuety, ids: tuple[str, ...]) -> None:
             await bulk.apply_to_each(ids, self.call(app, verb + "_{}"), participle)
+
+    def _add_purge(self) -> None:
+        @self.group.command()
+        @click.option("--older-than", type=DURATION, required=True, help="Time since the end.")
+        @click.option("--status", type=click.Choice(sorted(each.value for each in ENDED)))
+        @click.option("--name", help="Only runs of this name.")
+        @click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+        @app_command
+        async def purge(
+            app: Queuety, older_than: float, status: str | None, name: str | None, yes: bool
+        ) -> None:
+            """Delete runs that have ended and cannot be retried."""
+
+            async def left() -> int:
+                return sum(
+                    count
+                    for its_name, its_status, count in await self.counts(app)
+                    if name in (None, its_name) and its_status in ([status] if status else ENDED)
+                )
+
+            bulk.confirm(f"Delete these {self.kind}s and their history?", yes)
+            call = self.call(app, "purge_{}s")
+            await bulk.shrink(lambda: call(older_than, status=status, name=name), left, "purged")

@@ -73,4 +73,4 @@ def main(
         if processes or reload or plan.max_memory:
             supervisor.Supervisor(plan, processes or 1, board, reload).run()
         else:
-            process.run(plan, lambda report: board.post(0, report))
+            process.run(plan, lambda news: board.post(0, news))

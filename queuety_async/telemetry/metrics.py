@@ -1,4 +1,4 @@
-"""Prometheus metrics: this process's attempts, and the namespace's queues, budgets and machines."""
+"""Prometheus metrics: this process's attempts, and the namespace's queues, budgets and runs."""
 
 import asyncio
 import copy
@@ -24,7 +24,13 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 _REFRESH_TIMEOUT_SECONDS = 5
 _BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120, 600, 3600)
-_NAMESPACE_WIDE = ("queuety_queue_", "queuety_budget_", "queuety_machines", "queuety_workers")
+_NAMESPACE_WIDE = (
+    "queuety_queue_",
+    "queuety_budget_",
+    "queuety_machines",
+    "queuety_workers",
+    "queuety_workflows",
+)
 
 
 def _gauge(name: str, summary: str, labels: Sequence[str], rows: Iterable[Sequence[Any]]) -> Metric:
@@ -66,6 +72,11 @@ def _machine_gauge(counts: Sequence[MachineCount]) -> Metric:
         totals[each.name, each.current_state, each.status] += each.count
     rows = [(*labels, total) for labels, total in totals.items()]
     return _gauge("machines", "Stored machines.", ["name", "state", "status"], rows)
+
+
+def _workflow_gauge(counts: Mapping[str, Mapping[Any, int]]) -> Metric:
+    rows = [(name, *each) for name in counts for each in counts[name].items()]
+    return _gauge("workflows", "Stored runs of workflows.", ["name", "status"], rows)
 
 
 class _Families(Collector):
@@ -124,6 +135,7 @@ class Metrics:
             *_queue_gauges(await app.list_queues()),
             *_budget_gauges(await app.list_budgets()),
             _machine_gauge(await app.machine_counts()),
+            _workflow_gauge(await app.workflow_counts()),
             _gauge("workers", "Workers that hold a lease.", [], [[len(await app.list_workers())]]),
         ]
 

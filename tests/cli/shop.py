@@ -41,6 +41,22 @@ old_order = (
 # fmt: on
 
 
+async def draft(state):
+    return {"text": f"About {state['topic']}"}
+
+
+async def publish(state):
+    return {"published": state["text"]}
+
+
+review = app.register(
+    app.workflow("review")
+    .then(draft, name="draft")
+    .wait_for_signal("approval")
+    .then(publish, name="publish")
+)
+
+
 @app.job
 async def add(a: int, b: int):
     return a + b

@@ -161,3 +161,35 @@ async def test_figures_are_dropped_while_redis_is_away():
             page = await measured.render()
     assert b"queuety_redis_up 0" in page
     assert b"queuety_workers" not in page
+
+
+async def test_a_trace_follows_a_workflow_through_branches_and_a_signal(h, spans):
+    async def split():
+        return {"parts": [1]}
+
+    async def left(): ...
+
+    async def right(): ...
+
+    async def each(item): ...
+
+    async def merge(): ...
+
+    async def finish(): ...
+
+    flow = h.app.workflow("w").then(split).parallel([left, right]).for_each("parts", each)
+    flow = flow.then(merge).wait_for_signal("go").then(finish)
+    with spans.open("dispatch"):
+        run = await flow.dispatch()
+    await h.drain()
+    with spans.open("signal"):
+        await h.app.signal(run, "go")
+    await h.drain()
+    traces = {span.name.split()[-1]: span.context.trace_id for span in spans.all}
+    steps = ("split", "left", "right", "each", "merge")
+    assert {step: traces[step] for step in steps} == dict.fromkeys(steps, traces["dispatch"])
+    assert traces["finish"] == traces["signal"]
+
+    registry = CollectorRegistry()
+    await metrics.instrument(h.app, registry).refresh()
+    assert registry.get_sample_value("queuety_workflows", {"name": "w", "status": "completed"}) == 1

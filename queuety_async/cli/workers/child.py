@@ -11,14 +11,14 @@ import structlog
 from queuety_async.cli.exits import exit_code
 from queuety_async.cli.logs import configure_logs
 from queuety_async.cli.workers import process
-from queuety_async.cli.workers.health import Refusal, Report
+from queuety_async.cli.workers.health import Figures, Refusal, Report
 from queuety_async.model.errors import QueuetyError
 
 log = structlog.get_logger("queuety_async")
 
 
 def main(supervisor: Connection) -> int:
-    def post(message: Report | Refusal) -> None:
+    def post(message: Report | Figures | Refusal) -> None:
         with contextlib.suppress(OSError):
             supervisor.send(message)
 

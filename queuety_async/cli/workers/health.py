@@ -30,6 +30,10 @@ _LEAST_PATIENCE_SECONDS = 2
 class Report:
     problems: list[str]
     running: int
+
+
+@dataclass(frozen=True)
+class Figures:
     metrics: "list[Metric]"
 
 
@@ -46,18 +50,22 @@ class Board:
 
     def __init__(self, count: int, patience: float) -> None:
         self._latest: list[tuple[float, Report] | None] = [None] * count
+        self._figures: list[Figures | None] = [None] * count
         self._patience = max(patience, _LEAST_PATIENCE_SECONDS)
 
-    def post(self, slot: int, report: Report) -> None:
-        self._latest[slot] = (time.monotonic(), report)
+    def post(self, slot: int, news: Report | Figures) -> None:
+        if isinstance(news, Figures):
+            self._figures[slot] = news
+        else:
+            self._latest[slot] = (time.monotonic(), news)
 
     def clear(self, slot: int) -> None:
-        self._latest[slot] = None
+        self._latest[slot] = self._figures[slot] = None
 
     def verdict(self, only_stuck: bool) -> dict[str, Any]:
         problems, running = [], 0
         for slot, latest in enumerate(self._latest):
-            posted_at, report = latest or (time.monotonic(), Report(["not started"], 0, []))
+            posted_at, report = latest or (time.monotonic(), Report(["not started"], 0))
             found = [] if only_stuck else report.problems
             if (silent := time.monotonic() - posted_at) > self._patience:
                 found = [f"the event loop has been blocked for {silent:.0f} s"]
@@ -67,7 +75,7 @@ class Board:
         return {"healthy": not problems, "problems": problems, "running": running}
 
     def metrics(self) -> "dict[int, list[Metric]]":
-        return {slot: each[1].metrics for slot, each in enumerate(self._latest) if each}
+        return {slot: each.metrics for slot, each in enumerate(self._figures) if each}
 
 
 @contextlib.contextmanager

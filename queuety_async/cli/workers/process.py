@@ -19,7 +19,7 @@ from queuety_async.app import Queuety
 from queuety_async.cli.commands import point_at_options
 from queuety_async.cli.loading import load_app
 from queuety_async.cli.logs import adopt_standard_logging
-from queuety_async.cli.workers.health import Report
+from queuety_async.cli.workers.health import Figures, Report
 from queuety_async.model.errors import ConfigurationError
 from queuety_async.worker.worker import Worker
 
@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from queuety_async.telemetry.metrics import Metrics
 
 log = structlog.get_logger("queuety_async")
+
+Post = Callable[[Report | Figures], None]
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 _REPORT_SECONDS, _REFRESH_SECONDS = 0.5, 5
@@ -54,7 +56,7 @@ class Outgrown(Exception):
 
 
 class _Process:
-    def __init__(self, plan: Plan, app: Queuety, post: Callable[[Report], None]) -> None:
+    def __init__(self, plan: Plan, app: Queuety, post: Post) -> None:
         self._plan = plan
         self._post = post
         self._worker: Worker = app.worker(
@@ -80,6 +82,8 @@ class _Process:
                     self._check_memory()
                     self._report()
                     helpers.append(asyncio.create_task(self._keep_reporting()))
+                    if self._metrics:
+                        helpers.append(asyncio.create_task(self._keep_measuring(self._metrics)))
                     await self._work()
         finally:
             for helper in helpers:
@@ -125,8 +129,6 @@ class _Process:
         waits: list[asyncio.Task[object]] = [asyncio.create_task(self._stopping.wait())]
         if self._plan.burst:
             waits.append(asyncio.create_task(self._worker.until_idle()))
-        if self._metrics:
-            waits.append(asyncio.create_task(_keep_fresh(self._metrics)))
         try:
             done, _ = await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()
@@ -141,19 +143,22 @@ class _Process:
             self._outgrown = True
             self._stopping.set()
         problems = ["the worker is stopping"] if self._stopping.is_set() else health.problems
-        families = list(self._metrics.registry.collect()) if self._metrics else []
-        self._post(Report(problems, health.running, families))
+        self._post(Report(problems, health.running))
 
     async def _keep_reporting(self) -> None:
         while True:
             await asyncio.sleep(_REPORT_SECONDS)
             self._report()
 
-
-async def _keep_fresh(metrics: "Metrics") -> None:
-    while True:
-        await metrics.refresh()
-        await asyncio.sleep(_REFRESH_SECONDS)
+    async def _keep_measuring(self, metrics: "Metrics") -> None:
+        """The registry may hold the user's own collectors, which may be slow or may raise."""
+        while True:
+            try:
+                await metrics.refresh()
+                self._post(Figures(await asyncio.to_thread(list, metrics.registry.collect())))
+            except Exception:
+                log.exception("metrics_failed")
+            await asyncio.sleep(_REFRESH_SECONDS)
 
 
 def _new_loop() -> asyncio.AbstractEventLoop:
@@ -176,7 +181,7 @@ def _leave_stuck_threads() -> None:
                 os._exit(0)
 
 
-def run(plan: Plan, post: Callable[[Report], None], supervisor: Connection | None = None) -> None:
+def run(plan: Plan, post: Post, supervisor: Connection | None = None) -> None:
     app = point_at_options(load_app(plan.target), plan.url, plan.namespace)
     adopt_standard_logging(plan.log_level, plan.log_format)
     with asyncio.Runner(loop_factory=_new_loop) as runner:

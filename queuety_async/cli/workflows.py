@@ -1,0 +1,132 @@
+"""`queuety workflows`."""
+
+import functools
+from typing import Any
+
+import click
+
+from queuety_async.app import Queuety
+from queuety_async.cli import output
+from queuety_async.cli.commands import app_command
+from queuety_async.cli.inputs import Json
+from queuety_async.cli.paging import page_options, show_pages
+from queuety_async.cli.runs import Runs, run_id_argument, show_outcome, timeout_option
+from queuety_async.model.errors import NotFound
+from queuety_async.model.workflow_records import WorkflowStatus
+from queuety_async.workflows.signals import APPROVAL, INPUT, REJECTED
+
+_STATUS = click.Choice([each.value for each in WorkflowStatus])
+
+
+@click.group()
+def workflows() -> None:
+    """List, inspect, start and steer workflows."""
+
+
+async def _counts(app: Queuety) -> list[tuple[str, WorkflowStatus, int]]:
+    by_name = await app.workflow_counts()
+    return [(name, *each) for name in by_name for each in by_name[name].items()]
+
+
+Runs(workflows, "workflow", _counts).add_commands()
+
+
+@workflows.command("list")
+@click.option("--status", type=_STATUS)
+@click.option("--name", help="Only runs of this workflow.")
+@click.option("--version", help="Only those of this version.")
+@page_options
+@app_command
+async def list_(app: Queuety, status: str, name: str, version: str, **paging: Any) -> None:
+    """List runs, newest first."""
+    read = functools.partial(app.list_workflows, status=status, name=name, version=version)
+    columns = {
+        "id": "id",
+        "name": "name",
+        "status": "status",
+        "step": "current_step_name",
+        "version": "definition_version",
+        "updated": "updated_at",
+    }
+    await show_pages(read, columns, **paging)
+
+
+@workflows.command()
+@app_command
+async def counts(app: Queuety) -> None:
+    """Count the runs in each status."""
+    rows = await _counts(app)
+    lines = [["NAME", "STATUS", "COUNT"], *([output.cell(each) for each in row] for row in rows)]
+    records = [dict(zip(("name", "status", "count"), row, strict=True)) for row in rows]
+    output.show(records, lambda: output.aligned(lines))
+
+
+def _add_signal(command: str, fixed_name: str | None, summary: str) -> None:
+    name_parameter = (
+        click.option("--signal", "name", default=fixed_name, help="The signal's name.")
+        if fixed_name
+        else click.argument("name")
+    )
+
+    @workflows.command(command, help=f"{summary}\n\nDATA is a JSON object, @file, or - for stdin.")
+    @run_id_argument
+    @name_parameter
+    @click.argument("data", type=Json(), required=False)
+    @click.option("--event-id", help="Makes a repeat of this command harmless.")
+    @click.option("--if-visit", type=int, help="Only for the wait that was open at this visit.")
+    @app_command
+    async def send(app: Queuety, run_id: str, name: str, data: Any, **conditions: Any) -> None:
+        receipt = await app.signal(run_id, name, data, **conditions)
+        output.show(receipt, receipt.outcome)
+
+
+_add_signal("signal", None, "Send a signal, which is kept until a wait takes it.")
+_add_signal("approve", APPROVAL, "Send an approval.")
+_add_signal("reject", REJECTED, "Send a rejection.")
+_add_signal("input", INPUT, "Send the input that a run waits for.")
+
+
+@workflows.command()
+@run_id_argument
+@click.option("--status", type=_STATUS, help="Wait only until it has this status.")
+@timeout_option
+@app_command
+async def wait(app: Queuety, run_id: str, status: str | None, timeout: float | None) -> None:
+    """Wait for the end. Exits with 1 if it failed or was cancelled."""
+    found = await app.workflow_wait(run_id, status, timeout)
+    show_outcome(found, expected=found.status == status)
+
+
+def _step(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text
+
+
+@workflows.command("state-at")
+@run_id_argument
+@click.argument("step")
+@app_command
+async def state_at(app: Queuety, run_id: str, step: str) -> None:
+    """Print the state after STEP, a name or an index, as JSON."""
+    state = await app.workflow_state_at(run_id, _step(step))
+    if state is None:
+        raise NotFound(f"step {step!r} of workflow {run_id!r} has not completed.")
+    click.echo(output.to_json(state))
+
+
+@workflows.command()
+@run_id_argument
+@app_command
+async def fork(app: Queuety, run_id: str) -> None:
+    """Start a copy at the same step, and print its id."""
+    copy_id = await app.fork_workflow(run_id)
+    output.show({"id": copy_id}, copy_id)
+
+
+@workflows.command()
+@run_id_argument
+@click.argument("step")
+@app_command
+async def rewind(app: Queuety, run_id: str, step: str) -> None:
+    """Restore the state from after STEP, a name or an index, and run on from there."""
+    await app.rewind_workflow(run_id, _step(step))
+    output.show({"id": run_id, "step": _step(step)}, f"rewound to {step}")
