@@ -162,6 +162,16 @@ function data.object(payload, with_private)
   return joined(parts)
 end
 
+function data.written_bytes(run)
+  local total = 0
+  for field, value in pairs(run.writes) do
+    if value and string.byte(field) == QUOTE then
+      total = total + #value
+    end
+  end
+  return total
+end
+
 -- The whole state as JSON, with unsaved writes, and the keys that senders may replace.
 function data.json(run, public_only)
   local fields, order = {}, {}

@@ -27,7 +27,6 @@ return function(id, start)
   end
   run.rev, run.status = 1, start.resting and "waiting" or run.status
   local json = data.object(fields, true)
-  timeline.measured(run, json)
   timeline.snapshot(run, "started", json, start.open_keys or {})
   lifecycle.arrive(run, start.resting)
   return run

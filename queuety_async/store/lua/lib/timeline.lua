@@ -29,9 +29,10 @@ function timeline.snapshot(run, tag, json, open_keys)
   timeline.note(run, note, tag == "snapshot" and 0 or 1)
 end
 
--- Remember the state's size. Only a large one has a `snapshot_gap`.
-function timeline.measured(run, json)
-  run.more.snapshot_gap = 2 * #json > LEAST_SNAPSHOT_GAP and 2 * #json or nil
+-- Only a large state has a `snapshot_gap`.
+local function outweighs(run, state_bytes)
+  run.more.snapshot_gap = 2 * state_bytes > LEAST_SNAPSHOT_GAP and 2 * state_bytes or nil
+  return run.weight > 2 * state_bytes
 end
 
 local function push(run)
@@ -45,10 +46,11 @@ end
 -- passes twice its last known size, so snapshots cost a constant share of all writes.
 function timeline.commit(run)
   run.weight = run.weight + push(run)
-  if run.weight > (run.more.snapshot_gap or LEAST_SNAPSHOT_GAP) then
+  local due = run.weight > (run.more.snapshot_gap or LEAST_SNAPSHOT_GAP)
+  -- The state is at least as large as what this commit writes, which may settle it unread.
+  if due and outweighs(run, data.written_bytes(run)) then
     local json, open_keys = data.json(run)
-    timeline.measured(run, json)
-    if run.weight > 2 * #json then
+    if outweighs(run, #json) then
       run.snapshot, run.weight = run.records, 0
       timeline.snapshot(run, "snapshot", json, open_keys)
       push(run)
