@@ -14,20 +14,18 @@ if batch.refusal then
   return redis.error_reply(batch.refusal)
 end
 
-local MOST_ARGUMENTS = 12
 local remembered = {}
 local stored = false
 
-local function perform(position)
-  local call = cmsgpack.unpack(ARGV[position])
-  local operation = use(call[1])
+local function perform(position, _, name, ...)
+  local operation = use(name)
   local plain = type(operation) == "function"
   local earlier = batch.earlier and batch.earlier[position]
   local result, repeatable, packed
   if earlier then
     packed = earlier
   else
-    result, repeatable = (plain and operation or operation.run)(unpack(call, 2, MOST_ARGUMENTS))
+    result, repeatable = (plain and operation or operation.run)(...)
     packed = not plain and operation.packed and result or cmsgpack.pack(result)
   end
   if not repeatable then
@@ -44,7 +42,8 @@ if batch.rolled_back then
 end
 local reply = { "" }
 for position = 2, #ARGV do
-  local succeeded, result = pcall(perform, position)
+  -- Skipping the array's one-byte header gives its values without building a table.
+  local succeeded, result = pcall(perform, position, cmsgpack.unpack_limit(ARGV[position], 15, 1))
   reply[position] = succeeded and result or { type(result) == "table" and result.err or result }
 end
 batch.close()

@@ -3,7 +3,7 @@
 -- The field is the quoted key. The value's first byte says who may replace it. Items appended
 -- to a list are in further fields, whose number is in `run.more.lists`.
 local data = { OWNED = "o", OPEN = "e" }
-local QUOTE, UNDERSCORE = 34, 95
+local QUOTE, UNDERSCORE, OPEN_BYTE = string.byte('"_e', 1, 3)
 -- Small appends share a segment up to this size, since reading costs by the segment.
 local SEGMENT_BYTES = 2048
 
@@ -45,13 +45,12 @@ end
 local function joined(parts)
   local count = #parts
   while count > 1 do
-    for spare = count + 1, count + 7 do
-      parts[spare] = ""
-    end
+    local last = count
     count = math.ceil(count / 8)
     for group = 1, count do
-      local a, b, c, d, e, f, g, h = unpack(parts, group * 8 - 7, group * 8)
-      parts[group] = a .. b .. c .. d .. e .. f .. g .. h
+      local a, b, c, d, e, f, g, h = unpack(parts, group * 8 - 7, math.min(group * 8, last))
+      parts[group] = a .. (b or "") .. (c or "") .. (d or "") .. (e or "") .. (f or "")
+        .. (g or "") .. (h or "")
     end
   end
   return parts[1]
@@ -151,7 +150,7 @@ end
 
 -- The JSON object of a payload's public fields, or of all of them.
 function data.object(payload, with_private)
-  local parts, separator = { "{" }, ""
+  local parts, separator = { "{", nil, nil, nil, nil, nil, nil, nil }, ""
   for position = 1, #payload, 2 do
     if with_private or not data.is_private(payload[position]) then
       parts[#parts + 1], separator = separator .. payload[position] .. ":", ","
@@ -174,32 +173,39 @@ end
 
 -- The whole state as JSON, with unsaved writes, and the keys that senders may replace.
 function data.json(run, public_only)
-  local fields, order = {}, {}
-  local flat = run.new and {} or redis.call("HGETALL", run.key)
-  for position = 1, #flat, 2 do
-    fields[flat[position]] = flat[position + 1]
-    order[#order + 1] = flat[position]
-  end
-  for field, value in pairs(run.writes) do
-    if fields[field] == nil then
-      order[#order + 1] = field
+  local flat, writes = run.new and {} or redis.call("HGETALL", run.key), run.writes
+  local parts, separator, open = { "{", nil, nil, nil, nil, nil, nil, nil }, "", {}
+  local lists, by_field = run.more.lists, nil
+  if lists or next(writes) then
+    by_field = {}
+    for position = 1, #flat, 2 do
+      by_field[flat[position]] = flat[position + 1]
     end
-    fields[field] = value
+    for field, value in pairs(writes) do
+      if by_field[field] == nil then
+        flat[#flat + 1] = field
+        flat[#flat + 1] = value
+      end
+      by_field[field] = value
+    end
   end
-  local parts, separator, open, lists = { "{" }, "", {}, run.more.lists
-  for _, key in ipairs(order) do
-    local value = fields[key]
-    if value and string.byte(key) == QUOTE and not (public_only and data.is_private(key)) then
+  for position = 1, #flat, 2 do
+    local key, value = flat[position], flat[position + 1]
+    local first, second = string.byte(key, 1, 2)
+    if by_field then
+      value = by_field[key]
+    end
+    if value and first == QUOTE and not (public_only and second == UNDERSCORE) then
       local json = string.sub(value, 2)
       parts[#parts + 1], separator = separator .. key .. ":", ","
       if lists and lists[key] then
         add_list(parts, json, lists[key], key, function(field)
-          return fields[field]
+          return by_field[field]
         end)
       else
         parts[#parts + 1] = json
       end
-      if string.sub(value, 1, 1) == data.OPEN then
+      if string.byte(value) == OPEN_BYTE then
         open[#open + 1] = key
       end
     end

@@ -4,6 +4,22 @@
 local batch, runs, timeline = use("batch"), use("runs"), use("timeline")
 local lifecycle = {}
 local WORD_BITS = 30
+-- What `run.more` holds only during an action, during a visit, and while the run is live.
+local OF_THE_ACTION = {
+  attempt = true, failures = true, streamed = true, began = true, began_entry = true,
+  once = true, fan = true,
+}
+local OF_THE_VISIT = { timers = true, seen = true, deadline = true }
+local OF_LIFE = { timers = true, deadline = true, paused = true, blocked = true, aborting = true }
+
+-- Assigning nil to each name would grow the table for those that are absent.
+local function clear(more, names)
+  for name in pairs(more) do
+    if names[name] then
+      more[name] = nil
+    end
+  end
+end
 
 -- `run.waited` has a bit for each state that the run has waited in.
 local function bit_of(number)
@@ -56,8 +72,8 @@ function lifecycle.close_action(run)
   for _, field in ipairs(more.once or {}) do
     runs.side_set(run, field, false)
   end
-  more.attempt, more.failures, more.streamed, more.began, more.once = nil, nil, nil, nil, nil
-  run.ticket, run.writes.cause, more.began_entry, more.fan = 0, "", nil, nil
+  clear(more, OF_THE_ACTION)
+  run.ticket, run.writes.cause = 0, ""
 end
 
 -- Cancel the queued or running action. Its late result will find the ticket gone.
@@ -85,8 +101,10 @@ function lifecycle.finish(run, status)
     use("mailbox").reject_all(run, status)
   end
   run.status, run.rev = status, run.rev + 1
-  more.timers, more.paused, more.blocked, more.deadline, more.aborting = nil, nil, nil, nil, nil
-  more.expires = keep_ms and batch.now + keep_ms
+  clear(more, OF_LIFE)
+  if keep_ms then
+    more.expires = batch.now + keep_ms
+  end
   timeline.note(run, { "status", status, more.error })
   if status == "cancelled" then
     lifecycle.cancel_children(run)
@@ -118,7 +136,9 @@ function lifecycle.arrive(run, resting)
   if row.terminal then
     return lifecycle.finish(run, row.terminal)
   end
-  run.more.deadline = row.deadline_ms and math.floor(run.stamp / 1000) + row.deadline_ms
+  if row.deadline_ms then
+    run.more.deadline = math.floor(run.stamp / 1000) + row.deadline_ms
+  end
   local problem = row.timers and use("deadlines").arm(run)
   if problem then
     run.more.unarmed = true
@@ -133,7 +153,7 @@ end
 -- Begin a new visit. The letter is what the state's action will be told caused it.
 function lifecycle.enter(run, state, letter)
   run.state, run.row, run.visit, run.entered = state, nil, run.visit + 1, batch.now
-  run.more.timers, run.more.seen = nil, nil
+  clear(run.more, OF_THE_VISIT)
   if run.watchers then
     run.passed = run.passed or {}
     run.passed[state] = true

@@ -31,9 +31,11 @@ function many.read(key, fields)
   return values
 end
 
+-- A constructor's nils set aside room, since growing a table is a large part of a call's cost.
+--
 -- Apply {field = value or false} to a hash. Setting comes first, so the key never vanishes.
 function many.apply(key, writes)
-  local set, count, removed = {}, 0, nil
+  local set, count, removed = { nil, nil, nil, nil, nil, nil, nil, nil }, 0, nil
   for field, value in pairs(writes) do
     if value then
       set[count + 1], set[count + 2] = field, value
@@ -43,7 +45,11 @@ function many.apply(key, writes)
       removed[#removed + 1] = field
     end
   end
-  many.write("HSET", key, set)
+  if count > SLICE then
+    many.write("HSET", key, set)
+  elseif count > 0 then
+    redis.call("HSET", key, unpack(set, 1, count))
+  end
   if removed then
     many.write("HDEL", key, removed)
   end

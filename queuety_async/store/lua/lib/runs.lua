@@ -46,18 +46,29 @@ end
 
 local function mark_saved(run)
   run.saved_definition, run.saved_state = run.definition, run.state
-  run.saved_status, run.saved_due = runs.shown_status(run), runs.due(run)
+  if next(run.more) then
+    run.saved_status, run.saved_due = runs.shown_status(run), runs.due(run)
+  else
+    run.saved_status, run.saved_due = run.status, nil
+  end
   run.saved_events, run.saved_rev = run.events, run.rev
 end
 
+-- With room for what a commit usually adds (see lib/many).
+local function begin_changes(run)
+  run.writes = { head = nil, cause = nil, origin = nil, watchers = nil }
+  run.notes = { nil, nil, nil, nil }
+  return run
+end
+
 function runs.create(id, definition, state)
-  return {
+  return begin_changes({
     id = id, key = batch.prefix .. NAMES.run .. id, new = true,
     definition = definition, stamp = batch.stamp(),
     state = state, status = "running", visit = 1, rev = 0, ticket = 0,
     events = 0, saved_events = 0, records = 0, snapshot = 0, weight = 0,
-    entered = batch.now, waited = {}, more = {}, writes = {}, notes = {},
-  }
+    entered = batch.now, waited = {}, more = {},
+  })
 end
 
 function runs.load(id)
@@ -75,10 +86,9 @@ function runs.load(id)
     state = state, status = status, visit = visit, rev = rev, ticket = ticket,
     events = events, records = records, snapshot = snapshot, weight = weight,
     updated = updated, entered = updated - entered_ago, waited = waited, more = more,
-    writes = {}, notes = {},
   }
   mark_saved(run)
-  return run
+  return begin_changes(run)
 end
 
 function runs.side_key(run)
@@ -126,10 +136,11 @@ local function reindex(run)
   local status = runs.shown_status(run)
   if status ~= run.saved_status or run.state ~= run.saved_state
     or run.definition ~= run.saved_definition then
+    local item = run.stamp .. run.id
     if not run.new then
-      runs.unindex(run)
+      index.remove(bucket(run.saved_definition, run.saved_state, run.saved_status), item)
     end
-    index.add(bucket(run.definition, run.state, status), run.stamp .. run.id)
+    index.add(bucket(run.definition, run.state, status), item)
   end
 end
 
@@ -150,9 +161,8 @@ function runs.save(run)
   if #run.notes > 0 then
     timeline.commit(run)
   end
-  if run.watchers and run.watchers ~= "" then
-    use("watchers").notify(run, runs)
-  end
+  local watched = run.watchers and run.watchers ~= ""
+  local answered = watched and use("watchers").take_answered(run, runs)
   if run.definition ~= run.saved_definition then
     writes.origin = run.definition .. run.stamp
   end
@@ -165,10 +175,15 @@ function runs.save(run)
     many.apply(runs.side_key(run), run.side_writes)
   end
   reindex(run)
-  reschedule(run)
+  if run.saved_due or next(run.more) then
+    reschedule(run)
+  end
   local effects = run.effects
   run.writes, run.new, run.side_writes, run.effects, run.passed = {}, nil, nil, nil, nil
   mark_saved(run)
+  if answered then
+    use("watchers").tell(run, runs, answered)
+  end
   if effects then
     for _, effect in ipairs(effects) do
       effect()

@@ -23,24 +23,35 @@ function watchers.add(run, wanted)
   redis.call("HSET", run.key, "watchers", cmsgpack.pack(kept))
 end
 
--- `runs` is lib/runs, which calls this as it saves.
-function watchers.notify(run, runs)
-  local kept, all, view = {}, requests(run), nil
-  for _, request in ipairs(all) do
-    local client, wanted = request[1], request[2]
-    if wanted == watchers.ANY or run.deleted then
-      hints.client(client, { run.id })
-    elseif runs.has_ended(run) or (run.passed and run.passed[wanted]) then
-      view = view or not run.more.snapshot_gap and runs.view(run, true)
-      local small = view and #view[VIEW_STATE] <= LARGEST_PUSHED_STATE
-      hints.client(client, { run.id, wanted, run.events, small and view or nil })
+-- Take out the requests that this save answers. `runs` is lib/runs, which calls this.
+function watchers.take_answered(run, runs)
+  local kept, answered = {}, {}
+  for _, request in ipairs(requests(run)) do
+    local wanted = request[2]
+    if wanted == watchers.ANY or runs.has_ended(run) or (run.passed and run.passed[wanted]) then
+      answered[#answered + 1] = request
     elseif request[3] > batch.real_now then
       kept[#kept + 1] = request
     end
   end
-  if #kept < #all then
-    run.watchers = #kept > 0 and cmsgpack.pack(kept) or ""
+  if answered[1] then
+    run.watchers = kept[1] and cmsgpack.pack(kept) or ""
     run.writes.watchers = run.watchers
+  end
+  return answered
+end
+
+function watchers.tell(run, runs, answered)
+  local view
+  for _, request in ipairs(answered) do
+    local client, wanted = request[1], request[2]
+    if wanted == watchers.ANY or run.deleted then
+      hints.client(client, { run.id })
+    else
+      view = view or not run.more.snapshot_gap and runs.view(run, true)
+      local small = view and #view[VIEW_STATE] <= LARGEST_PUSHED_STATE
+      hints.client(client, { run.id, wanted, run.events, small and view or nil })
+    end
   end
 end
 
