@@ -2,7 +2,7 @@
 
 from queuety_async.app import Queuety
 from queuety_async.jobs.handle import JobHandle
-from queuety_async.jobs.job import Job
+from queuety_async.jobs.job import Job, JobFunction
 from queuety_async.kernel.context import Context
 from queuety_async.machines.builder import MachineBuilder
 from queuety_async.model.conditions import when
@@ -92,6 +92,7 @@ __all__ = [
     "Job",
     "JobCancelled",
     "JobFailed",
+    "JobFunction",
     "JobHandle",
     "JobInfo",
     "JobNotFound",

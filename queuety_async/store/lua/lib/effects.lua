@@ -58,10 +58,6 @@ function kinds.wake(ref)
   use("tasks").wake(ref)
 end
 
-function kinds.forget(ref)
-  use("tickets").forget(ref)
-end
-
 function effects.apply(kind, target, body)
   kinds[kind](target, body)
 end
