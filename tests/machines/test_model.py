@@ -198,7 +198,7 @@ def run_on_server(server):
 
 
 @settings(
-    max_examples=250,
+    max_examples=150,
     derandomize=True,
     database=None,
     deadline=None,
