@@ -48,7 +48,7 @@ async def jobs(run):
             "BullMQ": entrant("bullmq"),
             "saq": entrant("saq"),
         }
-        await _compare(run, "jobs", entrants, rounds=3)
+        await _compare(run, "jobs", entrants, rounds=5)
 
 
 async def sessions(run):

@@ -3,7 +3,11 @@
 import asyncio
 import time
 
+from bench.load import in_flight
+
 MESSAGE = "Find competitors"
+# With these and a pool that never blocks, the peers spend less CPU than with redis-py's defaults.
+QUICK_REDIS = {"socket_timeout": None, "protocol": 2}
 
 
 def plan_for(message):
@@ -34,7 +38,7 @@ class Contender:
 
     async def enqueue_many(self, numbers):
         """For a library with no bulk call, the best that its user can do."""
-        await asyncio.gather(*map(self.enqueue, numbers))
+        await in_flight(self.enqueue, numbers)
 
     async def unfinished(self):
         """How many jobs the store holds as queued or running."""

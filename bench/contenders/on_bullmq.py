@@ -1,15 +1,17 @@
 """BullMQ for Python. Given a URL it uses one connection; a pooled client is faster."""
 
 from bullmq import Queue, Worker
-from redis.asyncio import BlockingConnectionPool, Redis
+from redis.asyncio import Redis
 
-from bench.contenders.base import Contender
+from bench.contenders.base import QUICK_REDIS, Contender
 
 
 class Side(Contender):
     def options(self):
-        pool = BlockingConnectionPool.from_url(self.url, max_connections=200, decode_responses=True)
-        return {"connection": Redis(connection_pool=pool)}
+        pooled = Redis.from_url(
+            self.url, max_connections=1000, decode_responses=True, **QUICK_REDIS
+        )
+        return {"connection": pooled}
 
     async def connect(self):
         self.queue = Queue("bench", self.options())

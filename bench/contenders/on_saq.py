@@ -1,16 +1,16 @@
 """saq on Redis."""
 
-from redis.asyncio import BlockingConnectionPool, Redis
+from redis.asyncio import Redis
 from saq import Worker
 from saq.queue.redis import RedisQueue
 
-from bench.contenders.base import Contender
+from bench.contenders.base import QUICK_REDIS, Contender
 
 
 class Side(Contender):
     async def connect(self):
-        pool = BlockingConnectionPool.from_url(self.url, max_connections=250, socket_timeout=None)
-        self.queue = RedisQueue(Redis(connection_pool=pool), max_concurrent_ops=100)
+        pooled = Redis.from_url(self.url, max_connections=1000, **QUICK_REDIS)
+        self.queue = RedisQueue(pooled, max_concurrent_ops=100)
         await self.queue.connect()
 
     async def work(self):

@@ -4,12 +4,12 @@ import asyncio
 import uuid
 
 import orjson
-from redis.asyncio import BlockingConnectionPool, Redis
+from redis.asyncio import Redis
 from taskiq.receiver import Receiver
 from taskiq.serializers import ORJSONSerializer
 from taskiq_redis import RedisStreamBroker
 
-from bench.contenders.base import MESSAGE, Contender, plan_for
+from bench.contenders.base import MESSAGE, QUICK_REDIS, Contender, plan_for
 
 # Compare and set the state, store one value, and add to the history.
 TRANSITION = """
@@ -27,11 +27,9 @@ return 1
 class Side(Contender):
     def __init__(self, url):
         super().__init__(url)
-        self.broker = RedisStreamBroker(url, max_connection_pool_size=200, xread_count=100)
+        self.broker = RedisStreamBroker(url, max_connection_pool_size=1000, **QUICK_REDIS)
         self.broker.with_serializer(ORJSONSerializer())
-        self.redis = Redis(
-            connection_pool=BlockingConnectionPool.from_url(url, max_connections=200)
-        )
+        self.redis = Redis.from_url(url, max_connections=1000, **QUICK_REDIS)
         self.script = self.redis.register_script(TRANSITION)
         self.waiting = {}
         self.listener = None
