@@ -25,6 +25,7 @@ PATHS = [
     "/machines?status=completed",
     "/machines/OLD",
     "/machines/OLD?at=HALF",
+    "/workflows",
     "/jobs",
     "/dead-letters",
     "/undelivered",
@@ -52,6 +53,8 @@ COMMANDS = [
     "machines send NEW note",
     "queues list",
     "jobs list",
+    "jobs stats",
+    "diagram OLD",
 ]
 TIME_A_COMMAND = """
 import sys, time

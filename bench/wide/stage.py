@@ -17,7 +17,7 @@ TARGET = "bench.wide.app:app"
 @contextlib.asynccontextmanager
 async def worker(concurrency=100):
     command = [sys.executable, "-m", "queuety_async.worker", TARGET, f"--concurrency={concurrency}"]
-    async with running(*command) as process:
+    async with running(*command, "--log-level=warning") as process:
 
         async def has_started():
             expect("the worker's exit code", process.returncode, None)
