@@ -113,14 +113,11 @@ class Migrator:
         if not isinstance(after, Mapping):
             raise self._error(view, "the transform must return the whole new state, as a dict")
         try:
-            codec.check(after, "the transformed state")
-            changed = {
-                key: value
-                for key, value in codec.public(after).items()
-                if key not in before or codec.text(value) != codec.unlimited_text(before[key])
-            }
+            # Only what changed is checked: a list may have grown past the limit of one value.
+            changed = {k: v for k, v in after.items() if k not in before or not _same(v, before[k])}
+            codec.check(changed, "the transformed state")
             removed = dict.fromkeys(before.keys() - after.keys(), REMOVE)
-            return to_changes(changed | removed, "the transformed state")
+            return to_changes(codec.public(changed) | removed, "the transformed state")
         except InvalidValue as error:
             raise self._error(view, str(error).rstrip(".")) from None
 
@@ -164,3 +161,8 @@ class Migrator:
         moved = [machine_id for machine_id, why in results.items() if why is None]
         skipped = {machine_id: why for machine_id, why in results.items() if why}
         return MigrationReport(moved, skipped, page.cursor, dry_run)
+
+
+def _same(value: Any, stored: Any) -> bool:
+    """Python alone takes 1, 1.0 and True to be equal."""
+    return bool(value == stored) and codec.unlimited_text(value) == codec.unlimited_text(stored)

@@ -1,6 +1,7 @@
 import pytest
 
 from queuety_async import MigrationError, Permanent
+from queuety_async.model.limits import VALUE_BYTES
 from tests.machines.support import data, events, noop, path, place, rejected
 
 HOUR = 3600
@@ -118,6 +119,7 @@ IMPOSSIBLE = {
     "transform raised KeyError": lambda app: (new(app), RENAMED, lambda state: state["x"]),
     "whole new state": lambda app: (new(app), RENAMED, lambda state: None),
     "cannot be stored": lambda app: (new(app), RENAMED, lambda state: {"x": object()}),
+    "not a string": lambda app: (new(app), RENAMED, lambda state: {1: 2}),
     "must hold seconds": lambda app: (
         app.machine("m").state("review").after(1, "late").after("sla", "review").state("late"),
     ),
@@ -168,3 +170,20 @@ async def test_many_machines_migrate_in_resumable_steps_after_a_dry_run(h):
     assert (len(first.migrated), set(first.migrated + rest.migrated)) == (4, waiting)
     await h.drain()
     assert (await h.app.migrate_machines(to, RENAMED)).migrated == [busy]
+
+
+async def test_a_transcript_larger_than_one_value_does_not_stop_a_transform(app):
+    builder = app.machine("m").state("a").on("say", None, append_to="history")
+    machine_id = await builder.dispatch()
+    for _ in range(2):
+        await app.machine_event(machine_id, "say", {"text": "x" * (VALUE_BYTES // 2)})
+    await app.migrate_machine(machine_id, builder, transform=lambda state: state | {"new": 1})
+    state = await data(app, machine_id)
+    assert (state["new"], len(state["history"])) == (1, 2)
+
+
+async def test_a_transform_may_change_only_a_values_type(app):
+    builder = app.machine("m").state("a")
+    machine_id = await builder.dispatch({"flag": 1})
+    await app.migrate_machine(machine_id, builder, transform=lambda _: {"flag": True})
+    assert (await data(app, machine_id))["flag"] is True
