@@ -5,9 +5,10 @@ from datetime import date
 import msgspec
 import pytest
 
-from queuety_async import Permanent, Queuety
+from queuety_async import InvalidValue, Permanent, Queuety
+from queuety_async.model.limits import EFFECTS
 from queuety_async.testing import harness
-from tests.machines.support import Gate, data, events, path, place, undelivered
+from tests.machines.support import Gate, data, events, path, place, rejected, undelivered
 
 
 @pytest.fixture(params=[1, 4], ids=["one shard", "four shards"])
@@ -279,7 +280,7 @@ async def test_a_guard_cannot_have_effects(h):
         ctx.send(ctx.run_id, "x")
 
     machine_id = await h.app.machine("m").state("a").on("x", "a", sneaky).dispatch()
-    with pytest.raises(Exception, match="not for guards"):
+    with rejected("guard_failed", "not for guards"):
         await h.app.machine_event(machine_id, "x")
 
 
@@ -301,3 +302,80 @@ async def test_deps_is_what_the_lifespan_yields(server, namespace):
     async with app, app.worker():
         await app.machine_wait(await builder.dispatch())
     assert steps == ["open", "client", "close"]
+
+
+async def test_a_child_that_is_retried_reports_each_ending(h):
+    def once_broken(ctx):
+        if ctx.attempt == 1:
+            raise Permanent
+        return "done"
+
+    def delegate(ctx):
+        return {"child": ctx.start(child, on_done="ended", on_failed="ended")}
+
+    child = (
+        h.app.machine("child")
+        .state("a")
+        .action(once_broken)
+        .on("done", "b")
+        .state("b", "completed")
+    )
+    builder = h.app.machine("parent").state("a").action(delegate)
+    parent = await builder.on("ended", None, append_to="endings").dispatch()
+    await h.drain()
+    await h.app.retry_machine((await data(h.app, parent))["child"])
+    await h.drain()
+    endings = (await data(h.app, parent))["endings"]
+    assert [each["child_status"] for each in endings] == ["failed", "completed"]
+
+
+async def test_cancelling_reaches_every_generation(h):
+    def descend(ctx, state):
+        for _ in range(2 if state["depth"] < 3 else 0):
+            ctx.start(tree, {"depth": state["depth"] + 1})
+
+    tree = h.app.machine("tree").state("a").action(descend)
+    root = await tree.dispatch({"depth": 0})
+    await h.drain()
+    await h.app.cancel_machine(root)
+    await h.drain()
+    assert [row.status for row in await h.app.list_machines()] == ["cancelled"] * 15
+
+
+async def test_settle_returns_what_an_action_did_not_use(h):
+    await h.app.set_budget(group="tokens", rate=100, per=86_400)
+
+    @h.app.action(concurrency_group="tokens", cost_units=90)
+    def spend(ctx):
+        ctx.settle(5)
+
+    machines = [await run(h, spend) for _ in range(4)]
+    statuses = [(await place(h.app, each))[1] for each in machines]
+    assert statuses == ["waiting_event"] * 3 + ["running"]
+
+
+async def test_ctx_refuses_to_act_after_its_handler_has_ended(h):
+    kept = []
+
+    def act(ctx):
+        kept.append(ctx)
+
+    machine_id = await run(h, act)
+    with pytest.raises(InvalidValue, match="after its handler had ended"):
+        kept[0].send(machine_id, "x")
+    with pytest.raises(InvalidValue, match="after its handler had ended"):
+        await kept[0].chunk("late")
+
+
+@pytest.mark.parametrize("extra", [0, 1])
+async def test_an_attempt_may_have_effects_up_to_the_limit(h, extra):
+    target = await inbox(h.app).dispatch()
+
+    @h.app.action(max_attempts=1)
+    async def flood(ctx):
+        for _ in range(EFFECTS + extra):
+            ctx.send(target, "note")
+
+    status = await h.app.machine_status(await run(h, flood))
+    assert len((await data(h.app, target)).get("notes", [])) == (0 if extra else EFFECTS)
+    assert ("at most 10,000 effects" in (status.error_message or "")) == bool(extra)

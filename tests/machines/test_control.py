@@ -1,6 +1,7 @@
 import pytest
 
-from queuety_async import InvalidCursor, Permanent, WrongStatus, append
+from queuety_async import InvalidCursor, Permanent, Queuety, WrongStatus, append
+from queuety_async.testing import harness
 from tests.machines.support import Gate, data, events, noop, path, place, rejected
 
 DAY = 86_400
@@ -235,3 +236,25 @@ async def test_cancelling_a_failed_machine_ends_it_for_good(h):
         ("work", "cancelled"),
         [],
     )
+
+
+async def test_a_deleted_family_with_effects_and_verdicts_leaves_nothing(server, namespace):
+    def yes():
+        return True
+
+    def delegate(ctx):
+        ctx.send(ctx.start(child, on_done="heard"), "finish")
+        ctx.start(child, on_failed="heard")
+        for target in others:
+            ctx.send(target, "unknown")
+
+    async with harness(Queuety(namespace=namespace, shards=4), url=server.url) as h:
+        child = h.app.machine("child").state("a").on("finish", "b", yes).state("b", "completed")
+        others = [await child.dispatch() for _ in range(4)]
+        await h.app.machine("parent").state("a").action(delegate).on("heard", None, yes).dispatch()
+        await h.drain()
+        ids = [row.id for row in await h.app.list_machines()]
+        for machine_id in ids:
+            await h.app.delete_machine(machine_id)
+        await h.advance(DAY)
+        assert [traces_of(server.client, namespace, each) for each in ids] == [[]] * 7
