@@ -54,6 +54,7 @@ class Channel:
         self.keys = keys
         self.shard = shard
         self.now_ms = 0
+        self.rollbacks = 0
         self.failing_since: float | None = None
         self.stored_definitions: set[str] = set()
         self.recovered_at = float("-inf")
@@ -239,6 +240,7 @@ class Channel:
         if stored:
             self._confirmed, self._confirmed_at = self._sequence, self.answered_at
         if rolled_back:
+            self.rollbacks += 1
             self.stored_definitions.clear()
             log.error("redis_lost_acknowledged_writes", shard=self.shard, at=self.link.server.name)
         if self.failing_since is not None:

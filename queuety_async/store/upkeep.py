@@ -43,6 +43,7 @@ _FIRE = Operation[bool]("fire_timer", bool, routes=True, patient=True)
 _RELAY = Operation[bool]("relay_effect", bool, routes=True)
 _EVICT = Operation[bool]("evict", bool, patient=True)
 _FORGET = Operation[str]("forget_worker", str, routes=True, patient=True)
+_WAKE = Operation[str]("wake_parked", str, routes=True, patient=True)
 _SWEEP = Operation[str]("sweep", str, patient=True)
 _TICK = Operation[bool]("tick_schedule", bool, adds_work=True, routes=True)
 
@@ -84,9 +85,17 @@ async def evict(shard: Shard, token: str) -> None:
             pass
 
     await asyncio.gather(*map(empty, await all_lanes(shard)))
-    cursor = await shard.call(_FORGET, (token, "0"))
-    while cursor != "0":
-        cursor = await shard.call(_FORGET, (token, cursor))
+    await _for_each_page(shard, _FORGET, token)
+
+
+async def wake_parked(shard: Shard) -> None:
+    await _for_each_page(shard, _WAKE)
+
+
+async def _for_each_page(shard: Shard, operation: Operation[str], *arguments: str) -> None:
+    cursor = "0"
+    while (cursor := await shard.call(operation, (*arguments, cursor))) != "0":
+        pass
 
 
 async def sweep(shard: Shard) -> None:

@@ -25,15 +25,25 @@ class Upkeep:
         self.alarm = Alarm()
         self._shift = shift
         self._swept_at = shift.loop.time()
+        self._rollbacks = 0
+        shift.on_new_token.append(self.alarm.ring)
 
     async def run(self) -> None:
         while True:
+            await self._mend_after_rollback()
             survey = await self.once()
             if self._shift.loop.time() - self._swept_at > _SWEEP_SECONDS:
                 self._swept_at = self._shift.loop.time()
                 await upkeep.sweep(self.shard)
             if not survey.found_work:
                 await self.alarm.sleep(self._pause_after(survey))
+
+    async def _mend_after_rollback(self) -> None:
+        shards = self._shift.store.shards
+        rollbacks = shards[0].channel.rollbacks + self.shard.channel.rollbacks
+        if rollbacks != self._rollbacks and self.shard.number:
+            await upkeep.wake_parked(self.shard)
+            self._rollbacks = rollbacks
 
     def _pause_after(self, survey: Survey) -> float:
         pauses = [_DUTY_PAUSE if survey.on_other_worker else _LONGEST_SLEEP]

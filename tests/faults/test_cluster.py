@@ -117,3 +117,20 @@ async def test_a_frozen_primary_is_left_for_its_promoted_replica(subject_at, sho
                 assert (await app.machine_wait(errand, timeout=60)).status == "completed"
                 assert len(await eventually(lambda ledger=ledger: subject.entries(ledger))) == 1
             assert cluster.nodes[3].client.role()[0] == b"master"
+
+
+async def test_a_worker_starts_and_serves_the_other_shards_while_a_node_is_frozen(
+    server, subject, subject_at
+):
+    jobs = [await subject.note.enqueue(label="job") for _ in range(16)]
+    owners = [server.owner(slot_of(subject.namespace, shard)) for shard in range(16)]
+    away = next(node for node in reversed(server.nodes) if node is not owners[0])
+    away.process.send_signal(signal.SIGSTOP)
+    try:
+        async with subject_at(server.url).app.worker(lease=1) as worker:
+            await eventually(lambda: len(subject.starts("job")) == 16 - owners.count(away))
+            await eventually(lambda: not worker.health().healthy)
+            away.process.send_signal(signal.SIGCONT)
+            assert [await job.result(timeout=20) for job in jobs] == [1] * 16
+    finally:
+        away.process.send_signal(signal.SIGCONT)

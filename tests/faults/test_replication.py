@@ -6,7 +6,14 @@ import signal
 import pytest
 
 from queuety_async import ConfigurationError, Durability, OutcomeUnknown
-from tests.support.servers import RedisServer, Sentinels, replica_of, wait_for_replication, wait_until_caught_up
+from queuety_async.store.keys import Keys
+from tests.support.servers import (
+    RedisServer,
+    Sentinels,
+    replica_of,
+    wait_for_replication,
+    wait_until_caught_up,
+)
 from tests.support.waiting import eventually
 
 ON_A_REPLICA = Durability(replicas=1)
@@ -86,3 +93,45 @@ async def test_fsync_waits_for_the_disk_or_is_refused_where_it_cannot(subject_at
 async def test_fsync_without_an_append_only_file_is_refused(server, subject_at):
     with pytest.raises(ConfigurationError, match="appendonly yes"):
         await subject_at(server.url, durability=Durability(fsync=True)).app.__aenter__()
+
+
+async def test_parked_work_goes_on_after_the_budgets_shard_lost_its_place(
+    server, subject_at, namespace, logged
+):
+    subject, client = subject_at(server.url, shards=2), server.client
+    first_shard = Keys(namespace, 0).prefix + "*"
+
+    async def all_are_parked():
+        return (await subject.app.queue_stats()).parked == 6
+
+    async with subject.app.worker(lease=3):
+        await subject.limited.enqueue(group="one", label="holder")
+        await eventually(lambda: subject.starts("holder"))
+        earlier = {key: client.dump(key) for key in client.keys(first_shard)}
+        jobs = [await subject.limited.enqueue(group="one", label="waiter") for _ in range(6)]
+        await eventually(all_are_parked)
+        with client.pipeline() as rollback:
+            rollback.delete(*client.keys(first_shard))
+            for key, value in earlier.items():
+                if value:
+                    rollback.restore(key, 0, value)
+            rollback.execute()
+        subject.release()
+        survivors = [job for job in jobs if job.id.startswith("01")]
+        assert [await job.result(timeout=20) for job in survivors] == ["waiter"] * 3
+    assert logged("redis_lost_acknowledged_writes")
+
+
+async def test_a_login_for_the_sentinels_needs_only_the_documented_acl(subject_at):
+    rules = "+sentinel|get-master-addr-by-name +subscribe &+switch-master"
+    with Sentinels() as servers:
+        sentinel = servers.sentinel.client
+        sentinel.execute_command("ACL", "SETUSER", "app", "on", ">secret", *rules.split())
+        subject = subject_at(f"{servers.url}?sentinel_username=app&sentinel_password=secret")
+        async with subject.app:
+            assert await subject.ledger.dispatch()
+            listener = ("app", "subscribe")
+            await eventually(
+                lambda: listener in [(c["user"], c["cmd"]) for c in sentinel.client_list()]
+            )
+        assert sentinel.acl_log() == []

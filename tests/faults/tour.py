@@ -62,6 +62,7 @@ async def _budgets(h):
     handles = await metered.enqueue_many([{"tenant": "a"}] * 6)
     await h.drain()
     await asyncio.gather(*(handle.info() for handle in handles), app.list_budgets())
+    await asyncio.gather(*map(upkeep.wake_parked, app._runtime.store.shards))
     await handles[-1].cancel()
     await app.set_budget(group="tenant:*", concurrency=2)
     await h.advance(30)

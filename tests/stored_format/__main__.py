@@ -12,6 +12,6 @@ from tests.stored_format.writing import FOLDER, write
 # Otherwise the file would name this machine and its paths.
 with (
     patch("socket.gethostname", return_value="host"),
-    patch("traceback.format_exception", return_value=["Traceback"]),
+    patch("traceback.TracebackException.format", return_value=["Traceback"]),
 ):
     asyncio.run(write(FOLDER / f"format-{FORMAT}.jsonl"))
