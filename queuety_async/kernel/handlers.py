@@ -173,7 +173,6 @@ class Registry:
         self.by_label: dict[str, Code] = {}
         self._by_source: dict[tuple[Kind, Any], Code] = {}
         self.can_judge = False
-        self.stateless_actions: dict[str, bool] = {}
 
     def add(self, code: Registered) -> Registered:
         other = self.by_label.get(code.label)
@@ -185,8 +184,6 @@ class Registry:
             )
         self.by_label[code.label] = self._by_source[code.kind, _identity(code.source)] = code
         self.can_judge |= code.kind in ("guard", "schema")
-        if isinstance(code, Handler) and code.kind == "action" and not code.reads_state:
-            self.stateless_actions[code.name] = True
         return code
 
     def declare(

@@ -77,17 +77,12 @@ class Runtime:
             self.definitions[definition_id] = found
         return found
 
-    async def ensure_definition(self, shard: Shard, definition: Definition) -> None:
-        """Callers that come while it is being stored go on: their calls follow it in order."""
-        known = shard.channel.stored_definitions
-        if definition.id not in known:
+    def ensure_definition(self, shard: Shard, definition: Definition) -> None:
+        """Nobody needs to wait for this, since later calls to the shard follow it in order."""
+        if definition.id not in shard.channel.stored_definitions:
+            definitions.store(shard, definition)
             self.definitions[definition.id] = definition
-            known.add(definition.id)
-            try:
-                await definitions.store(shard, definition)
-            except BaseException:
-                known.discard(definition.id)
-                raise
+            shard.channel.stored_definitions.add(definition.id)
 
 
 class Calls:

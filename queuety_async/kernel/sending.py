@@ -42,7 +42,7 @@ async def start(
     shard = store.shard_for_key(plan.key) if plan.key else store.next_shard()
     run_id = shard.new_id()
     while True:
-        await runtime.ensure_definition(shard, definition)
+        runtime.ensure_definition(shard, definition)
         reply: Any = await runs.start(shard, run_id, plan, letter, runtime.registry.can_judge)
         if type(reply) is Asked:
             submit = partial(runs.start, shard, run_id, plan, letter)

@@ -43,6 +43,9 @@ async def judge(runtime: Runtime, shard: Shard, question: Question) -> Verdict:
         schema = runtime.registry.find("schema", transition.schema or "", Schema)
         if (transition.guard and not guard) or (transition.schema and not schema):
             raise LacksCode(code_for_transitions(candidates))
+        if guard and guard.reads_state and not view.data:
+            # No run is at this rev, so the question comes again, now with the state.
+            return Verdict(-1, question.cause, [], needs_state=True)
         try:
             validated = _validate(schema, question.payload) if schema else None
             payload = question.payload if validated is None else validated

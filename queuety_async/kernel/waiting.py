@@ -24,8 +24,8 @@ _AT_REST = ("waiting", "completed", "failed", "cancelled")
 async def describe(runtime: Runtime, shard: Shard, run_id: str) -> str:
     view = await statuses.read_view(shard, run_id, with_state=False)
     definition = await runtime.definition(shard, view.definition)
-    status = statuses.to_status(view, definition)
-    return f"{status.name} {run_id!r} is {status.status} {statuses.where(view, definition)}."
+    status = statuses.SHOWN_STATUS[view.status]
+    return f"{definition.name} {run_id!r} is {status} {statuses.where(view, definition)}."
 
 
 async def _look(shard: Shard, run_id: str, wanted: str) -> tuple[RunView, bool]:

@@ -60,7 +60,7 @@ class Migrator:
             old = await self.runtime.definition(shard, view.definition)
             plan = await self._plan(view, old)
             plan.dry_run = dry_run
-            await self.runtime.ensure_definition(shard, self.to)
+            self.runtime.ensure_definition(shard, self.to)
             outcome, *why = await runs.migrate(shard, machine_id, plan)
             if outcome == "migrated":
                 return

@@ -1,7 +1,6 @@
 """Operations of a worker on a run's action or verdict task."""
 
 from asyncio import Future
-from collections.abc import Mapping
 from typing import TypeAlias
 
 import msgspec
@@ -129,10 +128,9 @@ _FINISH_BRANCH = Operation[Fenced]("finish_branch", Fenced, routes=True, patient
 _JUDGE = Operation[Judging]("judge_run", Judging, routes=True, patient=True)
 
 
-def load(
-    shard: Shard, run_id: str, ticket: int, stateless: Mapping[str, bool] | bool
-) -> Future[Loading]:
-    return shard.call(_LOAD, (run_id, ticket, stateless or False), shard.keys.run(run_id))
+def load(shard: Shard, run_id: str, ticket: int, stateless: bool | None) -> Future[Loading]:
+    """If `stateless` is None, the state is left out only if it is large."""
+    return shard.call(_LOAD, (run_id, ticket, stateless), shard.keys.run(run_id))
 
 
 def hold(shard: Shard, attempt: Attempt) -> Future[Fenced]:

@@ -4,7 +4,6 @@ Each shard has a hash with the whole document under the definition's id, a row u
 "id\\nstate", and under "id\\n\\nevent" the numbers of the states that take that event.
 """
 
-import asyncio
 from typing import Any
 
 from queuety_async.model import codec
@@ -14,7 +13,7 @@ from queuety_async.store.batch import Operation
 from queuety_async.store.keys import lane_name
 from queuety_async.store.shard import Shard
 
-_STORE = Operation[bool]("store_definition", bool)
+_STORE = Operation[bool]("store_definition", bool, patient=True)
 
 
 def _present(**fields: Any) -> dict[str, Any]:
@@ -59,11 +58,7 @@ def _row(definition: Definition, number: int, state: State) -> dict[str, Any]:
         on.setdefault(transition.event, []).append(_candidate(place, transition))
         if transition.interrupt:
             interrupts.setdefault(transition.event, []).append(on[transition.event][-1])
-    action = state.action and {
-        # A generated state keeps its own bookkeeping in the state, so it always reads that.
-        "handler": "" if definition.outline else state.action.handler,
-        "lane": lane_name(state.action.priority, state.action.queue),
-    }
+    action = state.action and {"lane": lane_name(state.action.priority, state.action.queue)}
     return {
         "number": number,
         "on": on,
@@ -97,8 +92,7 @@ def expect_lanes(shard: Shard, definition: Definition) -> None:
                 shard.channel.expect_lane(lane_name(work.priority, work.queue))
 
 
-def store(shard: Shard, definition: Definition) -> asyncio.Future[bool]:
-    """Calls keep their order, so whatever is sent after this finds the definition."""
+def store(shard: Shard, definition: Definition) -> None:
     fields = [definition.id, definition.document]
     takers: dict[str, list[int]] = {}
     for number, state in enumerate(definition.states):
@@ -108,7 +102,7 @@ def store(shard: Shard, definition: Definition) -> asyncio.Future[bool]:
     for event, numbers in takers.items():
         fields += f"{definition.id}\n\n{event}", codec.text(numbers)
     expect_lanes(shard, definition)
-    return shard.call(_STORE, (fields,))
+    shard.channel.merge(_STORE, (), fields, sum(map(len, fields)))
 
 
 async def read(shard: Shard, definition_id: str) -> Definition | None:

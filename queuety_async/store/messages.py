@@ -60,6 +60,7 @@ class Verdict(msgspec.Struct, omit_defaults=True):
     payload: Fields | None = None
     reason: RejectReason | None = None
     detail: str | None = None
+    needs_state: bool = False
 
 
 class Migration(msgspec.Struct):

@@ -6,7 +6,7 @@ from queuety_async.model.codec import Fields
 
 
 class RunView(msgspec.Struct, array_like=True, gc=False):
-    """`status` is as stored. `data` is "{}" unless the state was asked for."""
+    """`status` is as stored. `data` is empty unless the state was asked for."""
 
     id: str
     definition: str

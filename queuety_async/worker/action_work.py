@@ -28,9 +28,11 @@ class ActionWork(Work):
     branch: int | None = None
 
     async def perform(self) -> None:
+        await self._load(stateless=None)
+
+    async def _load(self, stateless: bool | None) -> None:
         self.run_id, _, ticket = self.ref.partition("/")
         self.ticket, runtime = int(ticket.removeprefix("w")), self.shift.runtime
-        stateless = runtime.registry.stateless_actions
         loaded = await actions.load(self.shard, self.run_id, self.ticket, stateless)
         if type(loaded) is Paused:
             await self.leave_budget_lines()
@@ -51,6 +53,8 @@ class ActionWork(Work):
         handler = self.shift.runtime.registry.find("action", self.action.handler, Handler)
         if handler is None:
             return await self.leave_for_another_worker([label("action", self.action.handler)])
+        if handler.reads_state and not self.loaded.data:
+            return await self._load(stateless=False)
         self.handler, self.policy = handler, handler.policy
         return await self.attempt()
 
@@ -60,7 +64,7 @@ class ActionWork(Work):
 
     def offered(self) -> dict[str, Any]:
         loaded = self.loaded
-        state = codec.decode(loaded.data)
+        state = codec.decode(loaded.data) if loaded.data else {}
         return {
             "state": codec.public(state) if '"_' in loaded.data else state,
             "event": loaded.event or None,

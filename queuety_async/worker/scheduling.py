@@ -67,7 +67,7 @@ class Scheduler:
                 return False
         effect = schedule.effect(shard) if due else None
         if effect and not isinstance(schedule.target, Job):
-            await self._shift.runtime.ensure_definition(shard, schedule.target.build())
+            self._shift.runtime.ensure_definition(shard, schedule.target.build())
         due_ms = schedule.rule.next_after(now_ms, progress.due_ms)
         following = codec.text(Progress(rule, due_ms, effect.target if effect else progress.last))
         won = await upkeep.tick_schedule(shard, name, stored or "", following, effect)

@@ -106,9 +106,7 @@ class Task:
             log.warning("late_result_refused", task=self.ref)
             self.shift.lose_lease(self.token)
 
-    async def let_go(
-        self, how: Literal["drop", "move"], destination: str | None = None
-    ) -> None:
+    async def let_go(self, how: Literal["drop", "move"], destination: str | None = None) -> None:
         history = self.history or f"0,{self.priority},{self.entry}"
         place = (self.lane, self.entry, self.ref)
         if not await tasks.release(self.shard, self.token, *place, how, destination, history):

@@ -210,7 +210,7 @@ class Work(Task):
         if not self.ctx or not self.ctx._effects:
             return None
         for definition in {each.id: each for each in self.ctx._definitions}.values():
-            await self.shift.runtime.ensure_definition(self.shard, definition)
+            self.shift.runtime.ensure_definition(self.shard, definition)
         return self.ctx._effects
 
     async def _handle(self, error: BaseException) -> None:

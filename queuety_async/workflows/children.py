@@ -17,7 +17,7 @@ async def _start(stage: Stage, state: Mapping[str, Any]) -> Effect:
     child = read_definition(stage.step.child or "")
     if child.outline and "max_state_bytes" in child.outline.guardrails:
         check_guardrail(child, "max_state_bytes", state_bytes(state))
-    await stage.runtime.ensure_definition(stage.shard, child)
+    stage.runtime.ensure_definition(stage.shard, child)
     plan = make_start(stage.runtime, child, state, None)
     plan.data += codec.quoted("_parent_step"), str(stage.index)
     plan.listener, plan.carrier = Listener(stage.run_id), stage.loaded.carrier or None

@@ -47,7 +47,7 @@ function delivery.receive(run, letter, attended, can_judge, verdict)
     local interrupting = route == "interrupt"
     route, subject, detail = transitions.try(run, letter, subject, verdict)
     if route == "question" and can_judge then
-      return { "question", transitions.question(run, letter, subject) }, true
+      return { "question", transitions.question(run, letter, subject, verdict) }, true
     elseif route == "question" and is_full(run, letter) then
       route, subject = "refuse", "mailbox_full"
     elseif route == "refused" and interrupting and run.status == "running" then

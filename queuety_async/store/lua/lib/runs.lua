@@ -29,6 +29,11 @@ function runs.is_stalled(run)
   return run.status == "failed" and not runs.row(run).terminal
 end
 
+-- Whether reading the state is worth avoiding (see lib/timeline).
+function runs.is_large(run)
+  return run.more.snapshot_gap ~= nil
+end
+
 local function bucket(definition, state, status)
   return definition .. "\n" .. state .. "\n" .. status .. "\n"
 end
@@ -120,7 +125,7 @@ function runs.view(run, with_state)
   local more = run.more
   return {
     run.id, run.definition, run.state, runs.shown_status(run), run.visit, run.rev, run.events,
-    run.stamp, run.updated or batch.now, with_state and data.json(run) or "{}",
+    run.stamp, run.updated or batch.now, with_state and data.json(run) or "",
     more.keyed and (run.writes.key or redis.call("HGET", run.key, "key")) or "",
     more.error or "", more.parent or "", run.status == "running", more.aborting ~= nil,
     more.artifacts ~= nil,

@@ -126,9 +126,11 @@ function transitions.try(run, letter, candidates, verdict)
   return "applied"
 end
 
--- What Python's `Question` decodes.
-function transitions.question(run, letter, numbers)
-  return { runs.view(run, true), letter.event, letter.payload, letter.cause or 0, numbers }
+-- What Python's `Question` decodes. A large state is left out until a verdict `needs_state`.
+function transitions.question(run, letter, numbers, verdict)
+  local with_state = not runs.is_large(run) or (verdict and verdict.needs_state)
+  local view = runs.view(run, with_state)
+  return { view, letter.event, letter.payload, letter.cause or 0, numbers }
 end
 
 return transitions

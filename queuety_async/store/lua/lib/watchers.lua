@@ -48,7 +48,7 @@ function watchers.tell(run, runs, answered)
     if wanted == watchers.ANY or run.deleted then
       hints.client(client, { run.id })
     else
-      view = view or not run.more.snapshot_gap and runs.view(run, true)
+      view = view or not runs.is_large(run) and runs.view(run, true)
       local small = view and #view[VIEW_STATE] <= LARGEST_PUSHED_STATE
       hints.client(client, { run.id, wanted, run.events, small and view or nil })
     end

@@ -24,7 +24,7 @@ local function emit(run, result, verdict)
     outcome, subject, detail = transitions.try(run, letter, candidates, verdict)
   end
   if outcome == "question" then
-    return { outcome, transitions.question(run, letter, subject) }
+    return { outcome, transitions.question(run, letter, subject, verdict) }
   elseif outcome == "refused" then
     return { outcome, subject, detail, runs.view(run) }
   end

@@ -15,7 +15,7 @@ return function(token, lane, entry, id, verdict)
     run.more.judging = letter and true or nil
     runs.save(run)
     if letter then
-      return { "question", use("transitions").question(run, letter, numbers) }
+      return { "question", use("transitions").question(run, letter, numbers, verdict) }
     end
   end
   use("lanes").finish(lane, entry)

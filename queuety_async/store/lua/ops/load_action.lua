@@ -1,4 +1,5 @@
--- Read what an attempt of an action needs. `stateless` has the handlers that take no state.
+-- Read what an attempt of an action needs. The state is "" if `stateless` says so, or by
+-- default if it is large: the worker asks again if its handler takes it.
 --
 -- Reply  {"loaded", definition, state name, visit, attempts used, failures, last attempt that
 --        streamed, state, event, payload, carrier, id of the last event, time of entry,
@@ -21,11 +22,13 @@ return function(id, ticket, stateless)
   if cause and cause ~= "" then
     event, payload, carrier = cmsgpack.unpack(cause)
   end
-  local skip_state = stateless == true or (stateless and stateless[runs.row(run).action.handler])
+  if stateless == nil then
+    stateless = runs.is_large(run) and not runs.row(run).generated
+  end
   return {
     "loaded", run.definition, run.state, run.visit,
     more.attempt or 0, more.failures or 0, more.streamed or 0,
-    skip_state and "{}" or data.json(run), event, payload, carrier,
+    stateless and "" or data.json(run), event, payload, carrier,
     run.events, run.entered, more.aborting ~= nil,
   }, true
 end
