@@ -78,6 +78,10 @@ def _job(app: Queuety, name: str, options: dict[str, Any]) -> Job[..., Any]:
     return job.with_options(**{key: value for key, value in options.items() if value is not None})
 
 
+def _check_arguments(job: Job[..., Any], arguments: dict[str, Any]) -> None:
+    job._handler.encode_arguments((), arguments)
+
+
 def _enqueue_options(function: Any) -> Any:
     for add in (
         click.option("--delay", type=DURATION, help="Start no sooner than this."),
@@ -103,7 +107,9 @@ async def enqueue(
 
     ARGUMENTS is a JSON object, @file, or - for stdin.
     """
-    handle = await _job(app, name, options).enqueue(**arguments or {})
+    job = _job(app, name, options)
+    _check_arguments(job, arguments or {})
+    [handle] = await job.enqueue_many([arguments or {}])
     if wait or timeout is not None:
         await _show_result(app, handle.id, timeout)
     else:
@@ -124,7 +130,7 @@ async def enqueue_many(app: Queuety, name: str, calls: list[Any], **options: Any
     job = _job(app, name, options)
     for number, call in enumerate(calls, 1):
         try:
-            job._handler.encode_arguments((), call)
+            _check_arguments(job, call)
         except InvalidValue as error:
             raise InvalidValue(f"item {number}: {error}") from None
     ids: list[str | None] = []

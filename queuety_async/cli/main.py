@@ -40,4 +40,4 @@ for each in (
     diagram.diagram,
     doctor.doctor,
 ):
-    main.add_command(each)
+    main.add_command(common_options(each) if isinstance(each, click.Group) else each)

@@ -76,6 +76,7 @@ def _add_signal(command: str, fixed_name: str | None, summary: str) -> None:
     @click.option("--if-visit", type=int, help="Only for the wait that was open at this visit.")
     @app_command
     async def send(app: Queuety, run_id: str, name: str, data: Any, **conditions: Any) -> None:
+        await app.workflow_definition(run_id)  # A machine would take the signal as an event.
         receipt = await app.signal(run_id, name, data, **conditions)
         output.show(receipt, receipt.outcome)
 

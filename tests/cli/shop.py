@@ -89,6 +89,14 @@ def stick(release: str):
 
 
 @app.job
+async def crash_once(marker: str):
+    if not Path(marker).exists():
+        Path(marker).touch()
+        os._exit(1)
+    return "survived"
+
+
+@app.job
 async def leak(mebibytes: int):
     ballast.append(b"x" * (mebibytes << 20))
     return os.getpid()

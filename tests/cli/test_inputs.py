@@ -78,6 +78,7 @@ def test_options_beat_the_environment_on_either_side_of_the_command(cli):
     cli.start()
     assert len(cli.json("machines", "list")["items"]) == 1
     assert cli.json("--namespace", f"{cli.namespace}-b", "machines", "list")["items"] == []
+    assert cli.json("machines", "--namespace", f"{cli.namespace}-b", "list")["items"] == []
     assert cli.json("machines", "list", "--namespace", f"{cli.namespace}-b")["items"] == []
 
 

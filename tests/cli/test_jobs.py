@@ -32,6 +32,7 @@ def test_enqueueing_names_what_is_wrong(cli):
     assert "'ad'" in cli("jobs", "enqueue", "ad", *cli.with_app, code=3).stderr
     wrong = cli("jobs", "enqueue", "add", '{"a": "x", "b": 1}', *cli.with_app, code=2)
     assert "`int`" in wrong.stderr
+    assert "self" in cli("jobs", "enqueue", "add", '{"self": 1}', *cli.with_app, code=2).stderr
 
 
 @pytest.mark.parametrize("write", [json.dumps, lambda calls: "\r\n".join(map(json.dumps, calls))])

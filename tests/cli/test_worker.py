@@ -98,9 +98,16 @@ def test_a_killed_process_is_replaced_and_none_outlives_the_supervisor(cli, star
     worker.logged("worker_stopped", times=2)
 
 
+def test_a_process_that_its_first_job_kills_is_replaced(cli, start, tmp_path):
+    job = cli.enqueue("crash_once", marker=str(tmp_path / "crashed"))
+    start("worker", SHOP, "--processes", 1, "--lease", 1)
+    assert result(cli, job) == "survived"
+
+
 def test_a_process_that_outgrows_its_memory_is_replaced(cli, start):
+    leak = cli.enqueue("leak", mebibytes=200)
     worker = start("worker", SHOP, "--max-memory", "200M")
-    first = result(cli, cli.enqueue("leak", mebibytes=200))
+    first = result(cli, leak)
     wait_until(lambda: cli.enqueue("add", a=1, b=1) and worker.lines("memory_near_limit"))
     assert result(cli, cli.enqueue("leak", mebibytes=0)) != first
     assert worker.lines("worker_process_outgrew_memory")

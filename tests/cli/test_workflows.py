@@ -50,6 +50,7 @@ def test_a_fork_takes_its_own_signal_once(cli):
 def test_a_machine_is_not_taken_for_a_workflow(cli):
     order = cli.start()
     cli("workflows", "start", "order", *cli.with_app, code=3)
+    cli("workflows", "signal", order, "pay", code=3)
     for command in ("show", "cancel"):
         cli("workflows", command, order, code=3)
     assert cli.json("machines", "show", order)["status"] == "waiting_event"

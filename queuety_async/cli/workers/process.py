@@ -58,6 +58,7 @@ class Outgrown(Exception):
 class _Process:
     def __init__(self, plan: Plan, app: Queuety, post: Post) -> None:
         self._plan = plan
+        self._app = app
         self._post = post
         self._worker: Worker = app.worker(
             plan.queues, plan.concurrency, plan.lease, plan.grace, max_memory=plan.max_memory
@@ -74,22 +75,26 @@ class _Process:
         task = asyncio.current_task()
         assert task
         self._obey(task, supervisor)
-        # The reports go on during the drain, which is why they are not inside the worker's block.
-        helpers: list[asyncio.Task[None]] = []
-        try:
-            with contextlib.suppress(asyncio.CancelledError):
-                async with self._worker:
-                    self._check_memory()
-                    self._report()
-                    helpers.append(asyncio.create_task(self._keep_reporting()))
-                    if self._metrics:
-                        helpers.append(asyncio.create_task(self._keep_measuring(self._metrics)))
-                    await self._work()
-        finally:
-            for helper in helpers:
-                helper.cancel()
+        with contextlib.suppress(asyncio.CancelledError):
+            async with self._app:
+                self._check_memory()
+                # Before any work is taken: if the first job kills the process, that is no failure
+                # to start, and the supervisor must replace it.
+                self._report()
+                await self._run_worker()
         if self._outgrown:
             raise Outgrown
+
+    async def _run_worker(self) -> None:
+        # The reports go on during the drain, so they are stopped outside the worker's block.
+        with contextlib.ExitStack() as helpers:
+            async with self._worker:
+                self._report()
+                helpers.callback(asyncio.create_task(self._keep_reporting()).cancel)
+                if self._metrics:
+                    measuring = asyncio.create_task(self._keep_measuring(self._metrics))
+                    helpers.callback(measuring.cancel)
+                await self._work()
 
     def _obey(self, task: asyncio.Task[None], supervisor: Connection | None) -> None:
         """The first signal drains; a second hands back at once what still runs.

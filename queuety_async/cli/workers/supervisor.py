@@ -144,7 +144,8 @@ class Supervisor:
         self._pauses[slot] = min(pause * 2, _LONGEST_PAUSE_SECONDS)
         self._due[slot] = time.monotonic() + pause
         why = {"error": child.refusal.message} if child.refusal else {}
-        log.error("worker_process_ended", pid=child.process.pid, code=code, restart_in=pause, **why)
+        tell = log.info if code in (0, os.EX_TEMPFAIL) else log.error
+        tell("worker_process_ended", pid=child.process.pid, code=code, restart_in=pause, **why)
 
     def _stop_all(self) -> bool:
         """Return whether every process drained."""
