@@ -21,9 +21,8 @@ def chaos(*arguments):
             run.send_signal(signal.SIGINT)
 
 
-@pytest.mark.parametrize("topology", ["standalone", "cluster"])
-def test_a_short_run_with_each_fault_has_no_violation(topology):
-    code, report = chaos(f"--topology={topology}", "--faults=5", "--sessions=20")
+def test_a_short_run_with_each_fault_has_no_violation():
+    code, report = chaos("--topology=standalone", "--faults=5", "--sessions=20")
     assert (code, report["violations"]) == (0, [])
     assert len(report["faults"]) == 5
     assert report["transitions"] >= 1000

@@ -13,7 +13,7 @@ import redis.asyncio
 from queuety_async import Durability, Queuety, StoreUnavailable
 from queuety_async.testing import harness
 from tests.faults.tour import tour
-from tests.support.servers import RedisServer, free_port, one_node_cluster
+from tests.support.servers import Cluster, RedisServer, free_port, one_node_cluster
 
 LUA = files("queuety_async.store") / "lua"
 PAGE = (Path(__file__).parents[2] / "docs" / "redis.md").read_text("utf-8")
@@ -30,7 +30,7 @@ def tls(tmp_path):
     subprocess.run(command, check=True, capture_output=True)
     pair = {"tls_cert_file": certificate, "tls_key_file": key, "tls_ca_cert_file": certificate}
     with RedisServer(tls_port=port, **pair) as server:
-        server.tls_port = port
+        server.tls_port, server.pair = port, pair
         server.identity = f"ssl_certfile={certificate}&ssl_keyfile={key}"
         server.trust = f"ssl_ca_certs={certificate}"
         yield server
@@ -42,6 +42,18 @@ async def test_work_runs_over_tls_and_goes_on_after_a_cut(tls, subject_at):
         for kind in ("normal", "pubsub", "normal"):
             assert await (await subject.note.enqueue(label="job")).result(timeout=20) == 1
             assert tls.client.client_kill_filter(_type=kind)
+
+
+async def test_redirections_in_a_cluster_stay_on_tls(tls, subject_at):
+    cluster = Cluster(2, tls_cluster="yes", **tls.pair)
+    ports = [node.settings.setdefault("tls_port", free_port()) for node in cluster.nodes]
+    subject = subject_at(f"rediss+cluster://127.0.0.1:{ports[0]}?{tls.identity}&{tls.trust}")
+    with cluster:
+        async with subject.app as app, app.worker():
+            jobs = [await subject.note.enqueue(label="job") for _ in range(16)]
+            assert [await job.result(timeout=20) for job in jobs] == [1] * 16
+            used = {node.address for node in await app.server_info()}
+    assert used == {f"127.0.0.1:{port}" for port in ports}
 
 
 async def test_a_certificate_that_is_not_trusted_or_for_another_name_is_refused(tls):

@@ -168,7 +168,11 @@ async def test_cancelled_calls_never_get_anothers_reply(subject):
     assert all(asked == told for asked, told in answered)
 
 
-async def test_shutdown_ends_and_leaves_no_task_while_redis_is_silent(proxy, subject_at):
+async def test_shutdown_ends_and_leaves_no_task_while_redis_is_silent(
+    proxy, subject_at, monkeypatch
+):
+    monkeypatch.setattr("queuety_async.worker.worker._HAND_BACK_SECONDS", 0.2)
+    monkeypatch.setattr("queuety_async.store.store._CLOSING_SECONDS", 0.2)
     subject, before = subject_at(proxy.url), asyncio.all_tasks()
     async with asyncio.timeout(30), subject.app.worker(grace=0):
         await subject.held.enqueue(label="job")
