@@ -25,6 +25,7 @@ def parse():
     add("--workers", type=int, default=2, choices=range(2, 9), help="worker processes")
     add("--sessions", type=int, default=100, help="client sessions in flight")
     add("--time-limit", type=int, default=600, help="seconds for each topology")
+    add("--stuck-after", type=int, default=60, help="seconds that one session may take")
     add("--only", action="append", metavar="FAULT", help="cause only this kind of fault")
     add("--sabotage", choices=SABOTAGES, help="break a safeguard, to see the checker fail")
     add("--log", type=argparse.FileType("a"), default=os.devnull, help="a file for the logs")
@@ -39,7 +40,7 @@ async def main(options):
         deployment = DEPLOYMENTS[name](chance, options.workers, options.log, options.sabotage)
         async with deployment:
             await deployment.start()
-            run = Run(deployment, *shares, options.sessions, options.only)
+            run = Run(deployment, *shares, options.sessions, options.only, options.stuck_after)
             report = await run.perform(options.time_limit)
         print(json.dumps({"topology": name, "seed": options.seed} | report), flush=True)
         if report["violations"]:

@@ -14,7 +14,7 @@ from tests.chaos.checker import Checker, leaked
 from tests.chaos.load import Load
 from tests.support.waiting import eventually
 
-_STUCK_SECONDS, _TIDY_SECONDS = 60, 20
+_START_SECONDS, _TIDY_SECONDS = 60, 20
 _PAST_RETENTION_MS = 30 * 86_400_000
 _LEAST_MEMORY_SAMPLES = 40
 
@@ -24,8 +24,8 @@ class _Violated(Exception):
 
 
 class Run:
-    def __init__(self, deployment, transitions, faults, sessions, only):
-        self._deployment = deployment
+    def __init__(self, deployment, transitions, faults, sessions, only, stuck_after):
+        self._deployment, self._stuck_after = deployment, stuck_after
         self._wanted_transitions, self._sessions = transitions, sessions
         self._plan = self._choose_faults(faults, only)
         self._load = Load(*deployment.load_arguments)
@@ -71,7 +71,7 @@ class Run:
         async def all_have_started():
             return len(await self._load.app.list_workers()) >= len(self._deployment.workers)
 
-        await eventually(all_have_started, _STUCK_SECONDS)
+        await eventually(all_have_started, _START_SECONDS)
         async with asyncio.TaskGroup() as tasks:
             for _ in range(self._sessions):
                 tasks.create_task(self._keep_sessions_going())
@@ -93,7 +93,7 @@ class Run:
                 session = await load.begin(next(self._numbers))
                 with contextlib.suppress(TimeoutError):
                     # A run that is stuck then shows as not completed.
-                    async with asyncio.timeout(_STUCK_SECONDS):
+                    async with asyncio.timeout(self._stuck_after):
                         await load.drive(session)
                 await load.read_back(session)
                 self._checker.check_session(session)

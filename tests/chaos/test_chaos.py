@@ -38,7 +38,9 @@ def test_a_short_run_with_each_fault_has_no_violation():
 )
 def test_the_checker_fails_when_a_safeguard_is_broken(safeguard, fault, count, signs):
     options = (f"--sabotage={safeguard}", f"--only={fault}", f"--faults={count}", "--sessions=50")
-    code, report = chaos("--topology=standalone", *options)
+    # A claim that runs twice strands its first tasks, so without deduplication runs may stick.
+    stuck_after = 8 if safeguard == "deduplication" else 60
+    code, report = chaos("--topology=standalone", f"--stuck-after={stuck_after}", *options)
     assert code == 1
     assert any(sign in violation for sign in signs for violation in report["violations"])
 
