@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
@@ -18,9 +18,16 @@ Move: TypeAlias = tuple[str, str]
 # No state can have an empty name.
 ANYWHERE = ""
 LINE = 15
+_NOT_MOVES = ("machine_migrated", "workflow_rewound", "compensation_")
 _LONGEST, _MOST_LINES = 34, 5
 # Text is monospaced, so its width is known without a browser.
 _TITLE_CHARACTER, _SMALL_CHARACTER = 7.6, 6.4
+
+
+class _State(NamedTuple):
+    name: str
+    terminal: str | None
+    caption: str
 
 
 class Node(NamedTuple):
@@ -53,42 +60,58 @@ class Journey(NamedTuple):
     moves: Counter[Move]
 
 
-def follow(events: Iterable[TimelineEvent]) -> Journey:
+def follow(events: Iterable[TimelineEvent], definition: Definition) -> Journey:
     current, entered, moves = "", dict[str, int](), Counter[Move]()
     for event in events:
-        place = event.output["to"] if event.event == "transitioned" else event.state_name
-        if place != current:
-            entered[place] = event.id
-            source = event.state_name if event.event == "transitioned" else current
-            if source and event.event != "machine_migrated":
+        source, place = current, event.state_name
+        if event.event == "transitioned":
+            source, place = place, event.output["to"]
+        elif event.event == "workflow_completed":
+            place = definition.states[-1].name
+        # A workflow's hooks belong to no step.
+        if place and place != current:
+            if source and not event.event.startswith(_NOT_MOVES):
                 moves[source, place] += 1
-            current = place
+            current, entered[place] = place, event.id
     return Journey(current, entered, moves)
 
 
 def draw(definition: Definition, moves: Counter[Move]) -> tuple[Picture, Counter[Move]]:
     """The picture, and how often each of its arrows was taken."""
-    declared, taken = _labels(definition), Counter[Move]()
+    labels, taken = _labels(definition), Counter[Move]()
     for (source, target), count in moves.items():
         if source in definition.by_name and target in definition.by_name:
-            shared = (source, target) not in declared and (ANYWHERE, target) in declared
+            shared = (source, target) not in labels and (ANYWHERE, target) in labels
             taken[ANYWHERE if shared else source, target] += count
     # A workflow's step can jump to any other, which no table shows.
-    return _picture(definition, tuple(sorted(taken.keys() - declared.keys()))), taken
+    labels |= dict.fromkeys(sorted(taken.keys() - labels.keys()), ("jump",))
+    states = list(_states(definition))
+    if any(source == ANYWHERE for source, _ in labels):
+        states.append(_State(ANYWHERE, None, ""))
+    return _picture(tuple(states), definition.initial, tuple(labels.items())), taken
 
 
-@lru_cache(maxsize=64)
-def _labels(definition: Definition) -> dict[Move, list[str]]:
+def _states(definition: Definition) -> Iterator[_State]:
+    steps = definition.outline.steps if definition.outline else ()
+    kinds = {step.name: step.type for step in steps if step.type != "single"}
+    for state in definition.states:
+        parts = (kinds.get(state.name), state.action.handler if state.action else None)
+        yield _State(state.name, state.terminal, ": ".join(filter(None, parts)))
+
+
+def _labels(definition: Definition) -> dict[Move, tuple[str, ...]]:
     """An `on_any` transition is drawn once, from a node of its own."""
-    shared = {t: None for state in definition.states for t in state.transitions if t.anywhere}
+    shared = max(
+        (tuple(t for t in s.transitions if t.anywhere) for s in definition.states), key=len
+    )
     states = [
         replace(state, transitions=tuple(t for t in state.transitions if not t.anywhere))
         for state in definition.states
     ]
-    states.append(State(ANYWHERE, transitions=tuple(shared)))
-    labels = defaultdict(list)
+    states.append(State(ANYWHERE, transitions=shared))
+    labels = defaultdict[Move, tuple[str, ...]](tuple)
     for edge in edges(replace(definition, states=tuple(states))):
-        labels[edge.source, edge.target].append(edge.label)
+        labels[edge.source, edge.target] += (edge.label,)
     return dict(labels)
 
 
@@ -109,17 +132,15 @@ def _columns(lines: list[str]) -> int:
 
 
 @lru_cache(maxsize=64)
-def _picture(definition: Definition, jumps: tuple[Move, ...]) -> Picture:
-    labels = _labels(definition) | {move: ["jump"] for move in jumps}
-    states = list(definition.states)
-    if any(source == ANYWHERE for source, _ in labels):
-        states.append(State(ANYWHERE))
+def _picture(
+    states: tuple[_State, ...], initial: str, moves: tuple[tuple[Move, tuple[str, ...]], ...]
+) -> Picture:
+    labels = {move: list(lines) for move, lines in moves}
     number = {state.name: place for place, state in enumerate(states)}
     titles = [_short(state.name or "any state") for state in states]
     captions = [
         _shown(
-            [state.action.handler + "()" if state.action else ""]
-            + [f"↻ {label}" for label in labels.get((state.name, state.name), ())]
+            [state.caption] + [f"↻ {label}" for label in labels.get((state.name, state.name), ())]
         )
         for state in states
     ]
@@ -135,7 +156,7 @@ def _picture(definition: Definition, jumps: tuple[Move, ...]) -> Picture:
         Link(number[a], number[b], Size(_columns(t) * _SMALL_CHARACTER + 8, LINE * len(t)))
         for (a, b), t in texts.items()
     ]
-    placed = arrange(sizes, links, number[definition.initial])
+    placed = arrange(sizes, links, number[initial])
     nodes = [
         Node(state.name, title, lines, state.terminal, box)
         for state, title, lines, box in zip(states, titles, captions, placed.nodes, strict=True)

@@ -14,6 +14,12 @@ _TOKENS = re.compile(
     re.DOTALL,
 )
 _UNITS = ((86_400, "d"), (3_600, "h"), (60, "min"), (1, "s"))
+_STATUSES = {
+    "waiting_event": "Waiting",
+    "waiting_for_signal": "Awaiting signal",
+    "waiting_for_workflows": "Awaiting runs",
+    "buried": "Dead letter",
+}
 # The first word that a status or a type of event contains gives its colour.
 _TONES = {
     "bad": ("failed", "buried", "error", "critical", "exception"),
@@ -79,9 +85,15 @@ def words(name: str) -> str:
     return str(name).replace("_", " ").capitalize()
 
 
+def status(name: str) -> str:
+    return _STATUSES.get(name) or words(name)
+
+
 def tone(name: Any) -> str:
     found = (tone for tone, parts in _TONES.items() if any(part in str(name) for part in parts))
     return next(found, "plain")
 
 
-FILTERS = {f.__name__: f for f in (json, clipped, brief, span, ago, exact, number, words, tone)}
+FILTERS = {
+    f.__name__: f for f in (json, clipped, brief, span, ago, exact, number, words, status, tone)
+}

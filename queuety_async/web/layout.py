@@ -4,17 +4,19 @@ The library ranks the graph and orders each rank, as points. This gives the poin
 Each label is a vertex in the middle of its arrow, so nothing is drawn over anything else.
 """
 
+import random
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import combinations, pairwise
 from typing import NamedTuple, TypeAlias
 
-from fast_sugiyama import from_edges
+from fast_sugiyama import Layouts, from_edges
 
 Pair: TypeAlias = tuple[int, int]
 Points: TypeAlias = dict[int, tuple[float, float]]
 
-_GAP_X, _GAP_Y, _MARGIN, _ARROWHEAD = 18, 17, 14, 7
+_GAP_X, _GAP_Y, _MARGIN, _ARROWHEAD = 18, 24, 14, 7
+_MOST_TRIES, _VERTICES_TO_TRY = 40, 2_000
 
 
 class Size(NamedTuple):
@@ -102,14 +104,35 @@ def _components(edges: list[Pair], count: int, first: int) -> Iterator[tuple[Poi
     joined = {vertex for edge in edges for vertex in edge}
     parts = [({n: (0.0, 0.0)}, list[Pair]()) for n in range(count) if n not in joined]
     known = count + len(edges) // 2
-    for number, (points, _, _, drawn) in enumerate(
-        from_edges(edges, vertex_spacing=10, dummy_vertices=True) if edges else ()
-    ):
+    for number, (points, _, _, drawn) in enumerate(_tidiest(edges) if edges else ()):
         name = {v: int(v) + (int(v) >= known) * number * 10**9 for v, _ in points}
         parts.append(
             ({name[v]: at for v, at in points}, [(name[a], name[b]) for a, b in drawn or ()])
         )
     yield from sorted(parts, key=lambda part: first not in part[0])
+
+
+def _tidiest(edges: list[Pair]) -> Layouts:
+    """The result depends on the order of the edges, so try several, the same ones every time."""
+    shuffler = random.Random(0)
+    tries = [from_edges(edges, dummy_vertices=True)]
+    size = sum(len(points) for points, *_ in tries[0])
+    for _ in range(min(_MOST_TRIES, _VERTICES_TO_TRY // size)):
+        tries.append(from_edges(shuffler.sample(edges, len(edges)), dummy_vertices=True))
+    return min(tries, key=_untidiness) if len(tries) > 1 else tries[0]
+
+
+def _untidiness(layouts: Layouts) -> tuple[int, float]:
+    """How many edges cross, and then how far they lean."""
+    crossings, lean = 0, 0.0
+    for points, _, _, drawn in layouts:
+        at, gaps = dict(points), defaultdict(list)
+        for upper, lower in drawn or ():
+            gaps[at[upper][1]].append((at[upper][0], at[lower][0]))
+        for gap in gaps.values():
+            crossings += sum((a - c) * (b - d) < 0 for (a, b), (c, d) in combinations(gap, 2))
+            lean += sum((top - bottom) ** 2 for top, bottom in gap)
+    return crossings, lean
 
 
 def _sized(
@@ -178,9 +201,6 @@ def _path(chain: list[Box], bands: list[float], ports: list[float], down: bool) 
     spans = [[b.y - band / 2, b.y + band / 2] for b, band in zip(chain, bands, strict=True)]
     spans[0][0] = chain[0].y + chain[0].height / 2
     spans[-1][1] = chain[-1].y - chain[-1].height / 2
-    for span in spans[1:-1]:
-        # The bend may begin beside a label's blank margin.
-        span[0], span[1] = span[0] + min(6, (span[1] - span[0]) / 2), max(span[0], span[1] - 6)
     stops = [(x, *span) for x, span in zip(xs, spans, strict=True)]
     if not down:
         stops = [(x, bottom, top) for x, top, bottom in reversed(stops)]

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from queuety_async import MachineCount, NotFound, StateMachineStatus
+from queuety_async import MachineCount, NotFound, Queuety, StateMachineStatus, WorkflowStatus
 from queuety_async.model import checks
 from queuety_async.web.job_api import DeadListing, JobListing, job_status
 from queuety_async.web.messages import Reply, Request, redirect
@@ -38,6 +38,7 @@ async def overview(request: Request) -> Reply:
     app = request.app
     reads = {
         "counts": app.machine_counts(),
+        "workflows": app.workflow_counts(),
         "queues": app.list_queues(),
         "workers": app.list_workers(),
         "budgets": app.list_budgets(limit=_MOST_BUDGETS + 1),
@@ -46,41 +47,49 @@ async def overview(request: Request) -> Reply:
     }
     found: dict[str, Any] = dict(zip(reads, await asyncio.gather(*reads.values()), strict=True))
     machines = _by_name(found.pop("counts"))
-    totals = sum(machines.values(), Counter[str]())
+    workflows = {name: Counter[str](sizes) for name, sizes in found.pop("workflows").items()}
+    groups = {"machine": machines, "workflow": workflows}
+    totals = {kind: sum(sizes.values(), Counter[str]()) for kind, sizes in groups.items()}
     return page(
-        request,
-        "overview.html",
-        machines=machines,
-        totals=totals,
-        most_budgets=_MOST_BUDGETS,
-        **found,
+        request, "overview.html", groups=groups, totals=totals, most_budgets=_MOST_BUDGETS, **found
     )
+
+
+async def _machine_filters(app: Queuety, asked: Listing) -> dict[str, Any]:
+    counts = await app.machine_counts()
+    named = [each for each in counts if asked.name in (None, each.name)]
+    matching = [
+        each
+        for each in named
+        if asked.state in (None, each.current_state)
+        and asked.version in (None, each.definition_version)
+    ]
+    return {
+        "statuses": list(StateMachineStatus),
+        "sizes": sum(_by_name(matching).values(), Counter[str]()),
+        "names": sorted({each.name for each in counts}),
+        "states": sorted({each.current_state for each in named}),
+        "versions": sorted({each.definition_version for each in named if each.definition_version}),
+    }
+
+
+async def _workflow_filters(app: Queuety, asked: Listing) -> dict[str, Any]:
+    """Workflows are not counted by version, so that filter shows no sizes."""
+    counts = await app.workflow_counts()
+    named = (Counter(sizes) for name, sizes in counts.items() if asked.name in (None, name))
+    sizes = None if asked.version else sum(named, Counter[WorkflowStatus]())
+    return {"statuses": list(WorkflowStatus), "sizes": sizes, "names": list(counts), "versions": []}
 
 
 async def _runs(kind: str, request: Request) -> Reply:
     app, asked = request.app, request.options(Listing)
-    rows, counts = await asyncio.gather(list_runs(app, kind, asked), app.machine_counts())
-    counts = counts if kind == "machine" else []
-    named = [each for each in counts if asked.name in (None, each.name)]
-    sizes = Counter[str]()
-    for each in named:
-        if asked.state in (None, each.current_state) and (
-            asked.version in (None, each.definition_version)
-        ):
-            sizes[each.status] += each.count
+    filters = _machine_filters if kind == "machine" else _workflow_filters
+    rows, choices = await asyncio.gather(list_runs(app, kind, asked), filters(app, asked))
+    listed = {row.definition_version for row in rows if row.definition_version}
+    choices["versions"] = sorted({*choices["versions"], *listed})
     startable = [name for name, each in app.registered.items() if each.build().kind == kind]
     return page(
-        request,
-        "runs.html",
-        kind=kind,
-        rows=rows,
-        asked=asked,
-        statuses=list(StateMachineStatus),
-        sizes=sizes,
-        startable=startable,
-        names=sorted({*startable, *(each.name for each in (*counts, *rows))}),
-        states=sorted({each.current_state for each in named}),
-        versions=sorted({each.definition_version or "" for each in (*named, *rows)} - {""}),
+        request, "runs.html", kind=kind, rows=rows, asked=asked, startable=startable, **choices
     )
 
 

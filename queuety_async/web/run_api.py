@@ -11,7 +11,7 @@ from queuety_async.model import checks
 from queuety_async.web import streams
 from queuety_async.web.messages import Endpoint, Reply, Request, Strict, as_json
 from queuety_async.web.routing import Routes
-from queuety_async.web.runs import KINDS, Listing, Run, list_runs
+from queuety_async.web.runs import KINDS, Kind, Listing, Run, list_runs, run_of_kind
 
 routes = Routes()
 
@@ -27,6 +27,17 @@ class Event(Strict):
     payload: dict[str, Any] | None = None
     event_id: str | None = None
     if_visit: int | None = None
+
+
+class Signal(Strict):
+    signal: str
+    data: dict[str, Any] | None = None
+    event_id: str | None = None
+    if_visit: int | None = None
+
+
+class Rewind(Strict):
+    to_step: int | str
 
 
 class Fork(Strict):
@@ -57,15 +68,15 @@ def paged(page: Page[Any]) -> dict[str, Any]:
 
 
 def on_run(
-    method: str, suffix: str, table: Routes = routes, base: str = "/api"
+    method: str, suffix: str, *kinds: Kind, table: Routes = routes, base: str = "/api"
 ) -> Callable[[Endpoint], Endpoint]:
     """Route `{base}/machines/{id}{suffix}` and the same for workflows. The endpoint gets a Run."""
 
     def add(endpoint: Endpoint) -> Endpoint:
         async def call(kind: str, request: Request, run_id: str, **fields: str) -> Any:
-            return await endpoint(request, Run(request.app, kind, run_id), **fields)
+            return await endpoint(request, await run_of_kind(request.app, kind, run_id), **fields)
 
-        for kind in KINDS:
+        for kind in kinds or KINDS:
             table.on(method, f"{base}/{kind}s/{{run_id}}{suffix}")(partial(call, kind))
         return endpoint
 
@@ -106,12 +117,32 @@ async def machine_counts(request: Request) -> Any:
     return {"items": await request.app.machine_counts()}
 
 
-@routes.on("POST", "/api/machines/{run_id}/events")
-async def send_event(request: Request, run_id: str) -> Any:
+@routes.on("GET", "/api/workflow-counts")
+async def workflow_counts(request: Request) -> Any:
+    counts = await request.app.workflow_counts()
+    rows = ((name, *pair) for name, sizes in counts.items() for pair in sizes.items())
+    return {"items": [dict(zip(("name", "status", "count"), row, strict=True)) for row in rows]}
+
+
+@on_run("POST", "/events", "machine")
+async def send_event(request: Request, run: Run) -> Any:
     asked = request.json(Event)
     return await request.app.machine_event(
-        run_id, asked.event, asked.payload, event_id=asked.event_id, if_visit=asked.if_visit
+        run.id, asked.event, asked.payload, event_id=asked.event_id, if_visit=asked.if_visit
     )
+
+
+@on_run("POST", "/signals", "workflow")
+async def send_signal(request: Request, run: Run) -> Any:
+    asked = request.json(Signal)
+    return await request.app.signal(
+        run.id, asked.signal, asked.data, event_id=asked.event_id, if_visit=asked.if_visit
+    )
+
+
+@on_run("POST", "/rewind", "workflow")
+async def rewind(request: Request, run: Run) -> None:
+    await request.app.rewind_workflow(run.id, request.json(Rewind).to_step)
 
 
 @on_run("GET", "")

@@ -32,16 +32,18 @@ class ArtifactKey(msgspec.Struct):
 
 def _input_of(selected: TimelineEvent, earlier: list[TimelineEvent]) -> Any:
     """An attempt's input is on the event that starts it. Its state has a panel of its own."""
-    if selected.event.startswith("action_") and selected.input is None:
-        attempt = ("action_started", selected.job_id, selected.attempt)
-        starts = (e for e in reversed(earlier) if (e.event, e.job_id, e.attempt) == attempt)
-        selected = next(starts, selected)
-    if selected.event == "action_started" and isinstance(selected.input, dict):
+    if selected.attempt is None:
+        return selected.input
+    if selected.input is None:
+        attempt = (selected.job_id, selected.attempt, selected.index)
+        starts = (e for e in reversed(earlier) if e.event.endswith("_started"))
+        selected = next((e for e in starts if (e.job_id, e.attempt, e.index) == attempt), selected)
+    if selected.event.endswith("_started") and isinstance(selected.input, dict):
         return {name: value for name, value in selected.input.items() if name != "state"}
     return selected.input
 
 
-@run_api.on_run("GET", "", routes, base="")
+@run_api.on_run("GET", "", table=routes, base="")
 async def run_page(request: Request, run: Run) -> Reply:
     pinned = request.options(Place).at
     status = await run.status()
@@ -60,7 +62,7 @@ async def run_page(request: Request, run: Run) -> Reply:
     )
     (selected,) = shown
     earlier = [event for event in window if event.id <= at]
-    journey = diagram.follow(earlier)
+    journey = diagram.follow(earlier, definition)
     picture, taken = diagram.draw(definition, journey.moves)
     diff = changes(selected.state_before or {}, selected.state_after or {})
     return page(
@@ -87,7 +89,7 @@ async def run_page(request: Request, run: Run) -> Reply:
     )
 
 
-@run_api.on_run("GET", "/artifact", routes, base="")
+@run_api.on_run("GET", "/artifact", table=routes, base="")
 async def artifact_page(request: Request, run: Run) -> Reply:
     artifact = await run_api.artifact(request, run, request.options(ArtifactKey).key)
     return page(request, "artifact.html", run=run, artifact=artifact)

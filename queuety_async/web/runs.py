@@ -1,10 +1,11 @@
 """Machines and workflows behind one face, since their calls differ only in name."""
 
+import contextlib
 from typing import Any, Literal, TypeAlias
 
 import msgspec
 
-from queuety_async import NotFound, Queuety
+from queuety_async import InvalidValue, NotFound, Queuety
 
 Kind: TypeAlias = Literal["machine", "workflow"]
 KINDS: tuple[Kind, ...] = ("machine", "workflow")
@@ -38,7 +39,7 @@ class Run:
     async def status(self) -> Any:
         status = await self.read("status")
         if status is None:
-            raise NotFound(f"no {self.kind} has the id {self.id[:100]!r}.")
+            raise _unknown(self.kind, self.id)
         return status
 
 
@@ -47,8 +48,20 @@ async def any_run(app: Queuety, run_id: str) -> Run:
     return Run(app, (await app.machine_definition(run_id)).kind, run_id)
 
 
+async def run_of_kind(app: Queuety, kind: str, run_id: str) -> Run:
+    """The calls for machines would also take a workflow's id, which `authorize` may not expect."""
+    with contextlib.suppress(NotFound):
+        if (run := await any_run(app, run_id)).kind == kind:
+            return run
+    raise _unknown(kind, run_id)
+
+
+def _unknown(kind: str, run_id: str) -> NotFound:
+    return NotFound(f"no {kind} has the id {run_id[:100]!r}.")
+
+
 async def list_runs(app: Queuety, kind: str, listing: Listing) -> Any:
     filters = {k: v for k, v in msgspec.structs.asdict(listing).items() if v is not None}
-    if kind == "workflow":
-        filters.pop("state", None)
+    if kind == "workflow" and listing.state:
+        raise InvalidValue("workflows are filtered by status, name and version, not by state.")
     return await getattr(app, f"list_{kind}s")(**filters)

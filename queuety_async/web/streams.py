@@ -61,15 +61,21 @@ def _frame(kind: str, data: Any, cursor: str | None = None) -> bytes:
     return f"{head}event: {kind}\ndata: ".encode() + msgspec.json.encode(data) + b"\n\n"
 
 
-def _entered(event: TimelineEvent) -> dict[str, Any] | None:
-    if event.event in ("machine_started", "machine_migrated"):
-        return {"state": event.state_name}
-    return {"state": event.output["to"]} if event.event == "transitioned" else None
+def _state_after(event: TimelineEvent) -> str:
+    return str(event.output["to"]) if event.event == "transitioned" else event.state_name
+
+
+async def _state_at(run: Run, cursor: str | None) -> str | None:
+    """The name that a reader who has come this far was last told."""
+    event_id = int((cursor or "0").partition(".")[0])
+    events = await run.read("timeline", 1, event_id - 1, with_state=False) if event_id else []
+    return _state_after(events[0]) if events else None
 
 
 async def _frames(run: Run, after: str | None, detail: Detail) -> AsyncGenerator[bytes]:
     yield b"retry: 1000\n\n"
     try:
+        state = await _state_at(run, after)
         async with aclosing(run.read("watch", after, with_state=detail == "state")) as items:
             async for item in items:
                 if isinstance(item, Chunk):
@@ -77,8 +83,8 @@ async def _frames(run: Run, after: str | None, detail: Detail) -> AsyncGenerator
                     yield _frame("chunk", data, item.cursor)
                 elif detail != "names":
                     yield _frame("timeline", item, item.cursor)
-                elif entered := _entered(item):
-                    yield _frame("state", entered, item.cursor)
+                elif _state_after(item) != state and (state := _state_after(item)):
+                    yield _frame("state", {"state": state}, item.cursor)
                 after = item.cursor
         status = await run.read("status")
         if status is None or status.status in ENDED:

@@ -114,7 +114,7 @@ function listen() {
   source = new EventSource(`${stream}?detail=events&after=${cursor}`);
   source.addEventListener("chunk", (message) => showChunk(JSON.parse(message.data)));
   source.addEventListener("timeline", (message) => {
-    if (/^action_(completed|failed|interrupted)$/.test(JSON.parse(message.data).event)) hideChunks();
+    if (/^(action|step|compensation|hook)_(completed|failed|interrupted)$/.test(JSON.parse(message.data).event)) hideChunks();
     refreshSoon();
   });
   for (const last of ["end", "refused", "error"]) {
