@@ -1,0 +1,65 @@
+import os
+import shutil
+
+import pytest
+from playwright.async_api import async_playwright
+
+from queuety_async import Permanent
+from tests.web.hosts import HOSTS, served
+
+
+@pytest.fixture(params=HOSTS)
+def host(request):
+    return request.param
+
+
+@pytest.fixture
+async def client(host, app):
+    async with served(host, app) as connected:
+        yield connected
+
+
+@pytest.fixture
+def review(app):
+    async def draft(state, ctx):
+        if state.get("broken") and ctx.attempt == 1:
+            raise Permanent("the pen is dry")
+        for word in state.get("words", ()):
+            await ctx.chunk(word)
+        await ctx.put_artifact("notes/first draft", "Dear reader", "text")
+        return {"draft": "secret draft", "_event": "drafted"}
+
+    builder = app.machine("review").version("v1").state("idle").on("write", "drafting")
+    builder = builder.state("drafting").action(draft).on("drafted", "reviewing")
+    builder = builder.state("reviewing").on("approve", "done").on("redo", "drafting")
+    return app.register(builder.state("done", "completed"))
+
+
+@pytest.fixture
+def report(app):
+    async def gather(state):
+        return {"rows": 3}
+
+    async def publish(state):
+        return {"published": True}
+
+    builder = app.workflow("report").then(gather, "gather")
+    builder = builder.wait_for_signal("go", "go", "hold")
+    return app.register(builder.then(publish, "publish"))
+
+
+@pytest.fixture
+async def tab():
+    """A page of headless Chromium. A script error or a breach of the policy fails the test."""
+    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    if path is None:
+        give_up = pytest.fail if os.environ.get("QUEUETY_REQUIRE_BROWSER") else pytest.skip
+        give_up("no chromium on PATH")
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=path)
+        page, trouble = await browser.new_page(viewport={"width": 1400, "height": 900}), []
+        page.on("pageerror", trouble.append)
+        page.on("console", lambda m: "Security Policy" in m.text and trouble.append(m.text))
+        yield page
+        await browser.close()
+    assert trouble == []

@@ -1,0 +1,81 @@
+"""Server-sent events: what they hold, and that they resume exactly."""
+
+import pytest
+
+from tests.support.waiting import eventually
+from tests.web.hosts import frames, read_stream
+
+WORDS = ["one ", "two\n\nevent: end\n", "three"]
+
+
+@pytest.fixture
+async def finished(app, review):
+    run_id = await review.dispatch({"words": WORDS, "token": "secret token"})
+    async with app.worker():
+        for event in ("write", "redo", "approve"):
+            await app.machine_call(run_id, event, timeout=20)
+    return run_id
+
+
+async def test_by_default_a_stream_has_only_chunks_and_state_names(client, finished):
+    found = await read_stream(client, client.base_url.join(f"/own/{finished}?detail=state"))
+    drafting = ["drafting", *WORDS, "reviewing"]
+    told = [frame.data.get("state") or frame.data.get("text") for frame in found[:-1]]
+    assert told == ["idle", *drafting, *drafting, "done"]
+    assert found[-1][1:] == ("end", {"status": "completed"})
+    assert "secret" not in repr(found)
+
+
+async def test_more_is_sent_when_it_is_asked_for(client, finished):
+    url = f"api/machines/{finished}/stream?detail="
+    events = await read_stream(client, url + "events")
+    assert "secret draft" in repr(events)
+    assert "secret token" not in repr(events)
+    assert "secret token" in repr(await read_stream(client, url + "state"))
+
+
+@pytest.mark.parametrize("detail", ["names", "events"])
+async def test_a_stream_resumes_from_any_frame_with_no_gap_or_repeat(client, finished, detail):
+    url = f"api/machines/{finished}/stream?detail={detail}&after=0"
+    whole = await read_stream(client, url)
+    for place, frame in enumerate(whole):
+        if frame.id != whole[-1].id:
+            assert await read_stream(client, url, after=frame.id) == whole[place + 1 :]
+    assert (await client.get(url, headers={"last-event-id": whole[-1].id})).status_code == 204
+
+
+async def test_a_workflows_stream_names_each_step_once(app, client, report):
+    run_id = await report.dispatch()
+    await app.signal(run_id, "go")
+    url = client.base_url.join(f"/own/{run_id}")
+    async with app.worker():
+        whole = await read_stream(client, url)
+    assert [frame.data.get("state") for frame in whole] == ["gather", "hold", "publish", None]
+    assert await read_stream(client, url, after=whole[1].id) == whole[2:]
+
+
+async def test_a_cursor_that_is_not_of_the_run_is_refused(client, finished):
+    url = f"api/machines/{finished}/stream"
+    for cursor in ("junk", "9999", "1.", "-1"):
+        assert (await client.get(url, headers={"last-event-id": cursor})).status_code == 422
+    assert [frame.event for frame in await read_stream(client, url, "1.999")] == ["refused"]
+    assert (await client.get(client.base_url.join("/own/junk"))).status_code == 404
+
+
+async def test_a_reader_that_leaves_is_forgotten(app, client, review):
+    run_id = await review.dispatch()
+    listeners = app._runtime.shard_of_run(run_id).hints.listeners
+    async with client.stream("GET", f"api/machines/{run_id}/stream") as response:
+        arriving = frames(response)
+        await anext(arriving)
+        assert listeners
+    await eventually(lambda: not listeners)
+
+
+async def test_deleting_a_run_ends_its_stream(app, client, review):
+    run_id = await review.dispatch()
+    async with client.stream("GET", f"api/machines/{run_id}/stream") as response:
+        arriving = frames(response)
+        await anext(arriving)
+        await app.delete_machine(run_id)
+        assert [frame.data async for frame in arriving][-1] == {"status": "deleted"}
