@@ -9,11 +9,12 @@ import inspect
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from functools import cached_property
-from typing import Any, Protocol, TypeVar, overload
+from typing import Any, Generic, Protocol, overload
 
 import anyio
 import msgspec
 from structlog.typing import FilteringBoundLogger
+from typing_extensions import TypeVar
 
 from queuety_async.kernel import artifacts, signatures
 from queuety_async.kernel.capture import capturing_logger
@@ -27,6 +28,7 @@ from queuety_async.store.messages import Effect, Listener
 from queuety_async.store.shard import Shard
 
 Result = TypeVar("Result")
+Deps = TypeVar("Deps", covariant=True, default=Any)
 
 _TRACED = ("input", "output", "context", "artifacts", "chunks")
 
@@ -50,8 +52,11 @@ class Attempt(Protocol):
     async def recall(self, key: str) -> str | None: ...
 
 
-class Context:
-    """`kind` is "action", "guard" or "job". For a job, `run_id` is the job's id and `visit` 0."""
+class Context(Generic[Deps]):
+    """`kind` is "action", "guard" or "job". For a job, `run_id` is the job's id and `visit` 0.
+
+    Annotate it as `Context[YourDeps]` to give `deps` a type.
+    """
 
     def __init__(
         self,
@@ -66,6 +71,7 @@ class Context:
         attempt: int = 1,
         idempotency_key: str = "",
         carrier: str | None = None,
+        definition: Definition | None = None,
     ) -> None:
         self.kind = kind
         self.handler = handler
@@ -75,10 +81,11 @@ class Context:
         self.attempt = attempt
         self.idempotency_key = idempotency_key
         self.carrier = carrier
-        self.deps: Any = runtime.deps
+        self.deps: Deps = runtime.deps
         self._runtime = runtime
         self._store = runtime.store
         self._writer = writer
+        self._definition = definition
         self._ended = False
         self._effects: list[Effect] = []
         self._children: list[str] = []
@@ -129,7 +136,7 @@ class Context:
             raise InvalidValue("ctx.start happens exactly once, so it takes no idempotency_key.")
         for event in (on_done, on_failed):
             if event is not None:
-                checks.name(event, "the event for a child's ending")
+                self._check_ending(checks.name(event, "the event for a child's ending"))
         attached = not detach and self.kind != "job"
         if self.kind != "job":
             plan.listener = Listener(self.run_id, on_done, on_failed, attached, plan.carrier)
@@ -140,6 +147,18 @@ class Context:
         if attached:
             self._children.append(child_id)
         return child_id
+
+    def _check_ending(self, event: str) -> None:
+        """A machine would wait for ever for a child whose report it cannot take."""
+        if self._definition and self._definition.kind == "machine":
+            known = {
+                each for events in self._definition.events_by_state.values() for each in events
+            }
+            if event not in known:
+                raise InvalidValue(
+                    f"ctx.start names the event {event!r}, which no state of "
+                    f"{self._definition.name!r} takes.{checks.near_match(event, known)}"
+                )
 
     def enqueue(self, job: Enqueueable, /, *args: Any, **kwargs: Any) -> None:
         """Enqueue a job if this attempt commits."""

@@ -1,5 +1,8 @@
 """What the builders of machines and workflows share: settings, compiling once, and starting."""
 
+import sys
+import warnings
+import weakref
 from abc import ABC, abstractmethod
 from typing import Any, Self
 
@@ -21,7 +24,16 @@ _MOST_COMPILED = 256
 class Builder(ABC):
     """Immutable: each call returns a new builder, linked to the one that it came from."""
 
-    __slots__ = ("_definition", "_key", "_runtime", "_steps", "name")
+    __slots__ = (
+        "__weakref__",
+        "_definition",
+        "_key",
+        "_origins",
+        "_runtime",
+        "_steps",
+        "_unused",
+        "name",
+    )
 
     def __init__(
         self, runtime: Runtime, name: str, steps: tuple[Any, ...] = (), key: str | None = None
@@ -31,10 +43,33 @@ class Builder(ABC):
         self._steps = steps
         self._key = key
         self._definition: Definition | None = None
+        # A chain of weak references to the builders that this one came from, and whether it has
+        # yet to be extended or built.
+        self._origins: tuple[Any, ...] = ()
+        self._unused = False
+
+    def __del__(self) -> None:
+        # Dropped while its origin is kept: someone took a call to change that origin.
+        link = self._origins if self._unused and not sys.is_finalizing() else ()
+        while link:
+            link, origin = link
+            if origin() is not None:
+                message = (
+                    f"a builder of {self.name!r} was discarded, so the calls that made it have no "
+                    "effect. Each call returns a new builder: write `builder = builder.call(...)`."
+                )
+                warnings.warn(message, RuntimeWarning, stacklevel=2)
+                break
+
+    def _derive(self, steps: tuple[Any, ...], key: str | None) -> Self:
+        derived = type(self)(self._runtime, self.name, steps, key)
+        derived._origins = (self._origins, weakref.ref(self))
+        derived._unused, self._unused = True, False
+        return derived
 
     def _with(self, *step: Any) -> Self:
         """A step must be hashable, so that a builder made anew finds its compiled twin."""
-        return type(self)(self._runtime, self.name, (self._steps, step), self._key)
+        return self._derive((self._steps, step), self._key)
 
     @abstractmethod
     def _compile(self, steps: tuple[Step, ...]) -> Definition: ...
@@ -59,14 +94,13 @@ class Builder(ABC):
 
     def idempotency_key(self, key: str) -> Self:
         """Dispatching a key that a run of this name has returns that run."""
-        keyed = type(self)(
-            self._runtime, self.name, self._steps, checks.key(key, "idempotency_key")
-        )
+        keyed = self._derive(self._steps, checks.key(key, "idempotency_key"))
         keyed._definition = self._definition
         return keyed
 
     def build(self) -> Definition:
         """Check the graph and compile it. Raises `DefinitionError`."""
+        self._unused = False
         if self._definition is None:
             steps, link = [], self._steps
             while link:
@@ -92,6 +126,7 @@ class Builder(ABC):
 
     async def find(self, key: str) -> str | None:
         """The id of the run of this name that has this idempotency key."""
+        self._unused = False
         return await sending.find(
             self._runtime, runs.run_key(self.name, checks.key(key, "the key"))
         )

@@ -3,12 +3,11 @@
 from datetime import datetime
 from typing import Any
 
-import msgspec
-
 from queuety_async.model.enums import JobStatus, Overlap, Priority
+from queuety_async.model.record import Record
 
 
-class JobInfo(msgspec.Struct, frozen=True):
+class JobInfo(Record, frozen=True):
     """`waiting_for` says why a pending job has not started, unless it is just in line."""
 
     id: str
@@ -31,7 +30,7 @@ class JobInfo(msgspec.Struct, frozen=True):
     cursor: str | None = None
 
 
-class QueueStats(msgspec.Struct, frozen=True):
+class QueueStats(Record, frozen=True):
     """Counts of a queue's jobs and actions.
 
     `depth` is by lane. `resumed` is work that goes before all lanes, back from a budget or a
@@ -54,7 +53,7 @@ class QueueStats(msgspec.Struct, frozen=True):
         return sum(self.depth.values()) + self.resumed
 
 
-class HandlerStats(msgspec.Struct, frozen=True):
+class HandlerStats(Record, frozen=True):
     """Attempts of one handler. `p95_ms` is the top of a bucket that is 10% wide."""
 
     handler: str
@@ -65,7 +64,7 @@ class HandlerStats(msgspec.Struct, frozen=True):
     error_rate: float
 
 
-class BudgetUsage(msgspec.Struct, frozen=True):
+class BudgetUsage(Record, frozen=True):
     """A budget's limits and present use. `tokens` is what its bucket holds now."""
 
     group: str | None
@@ -82,7 +81,7 @@ class BudgetUsage(msgspec.Struct, frozen=True):
     held_until: datetime | None
 
 
-class ScheduleInfo(msgspec.Struct, frozen=True):
+class ScheduleInfo(Record, frozen=True):
     name: str
     rule: str
     overlap: Overlap
@@ -90,7 +89,7 @@ class ScheduleInfo(msgspec.Struct, frozen=True):
     last_id: str | None
 
 
-class WorkerInfo(msgspec.Struct, frozen=True):
+class WorkerInfo(Record, frozen=True):
     id: str
     host: str
     pid: int
@@ -101,7 +100,7 @@ class WorkerInfo(msgspec.Struct, frozen=True):
     seen_at: datetime
 
 
-class WorkerHealth(msgspec.Struct, frozen=True):
+class WorkerHealth(Record, frozen=True):
     """`problems` is empty while the worker has fresh contact with every shard."""
 
     healthy: bool
@@ -109,7 +108,7 @@ class WorkerHealth(msgspec.Struct, frozen=True):
     running: int
 
 
-class ServerInfo(msgspec.Struct, frozen=True):
+class ServerInfo(Record, frozen=True):
     """One Redis node that holds shards, with the fields of its INFO reply."""
 
     address: str

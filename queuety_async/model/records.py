@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from queuety_async.model.enums import Outcome, RejectReason, StateMachineStatus
+from queuety_async.model.record import Record
 
 Item = TypeVar("Item")
 
@@ -23,7 +24,7 @@ class Page(list[Item]):
         self.cursor = cursor
 
 
-class Receipt(msgspec.Struct, frozen=True):
+class Receipt(Record, frozen=True):
     """Proof that an event is stored. `cursor` is its place in the timeline."""
 
     machine_id: str
@@ -31,7 +32,7 @@ class Receipt(msgspec.Struct, frozen=True):
     outcome: Outcome
 
 
-class MachineStatus(msgspec.Struct, frozen=True):
+class MachineStatus(Record, frozen=True):
     machine_id: str
     name: str
     status: StateMachineStatus
@@ -49,7 +50,7 @@ class MachineStatus(msgspec.Struct, frozen=True):
     parent_id: str | None
 
 
-class MachineRow(msgspec.Struct, frozen=True):
+class MachineRow(Record, frozen=True):
     """A line of `list_machines`. Its `cursor` continues the listing after it."""
 
     id: str
@@ -67,7 +68,7 @@ class MachineRow(msgspec.Struct, frozen=True):
     cursor: str
 
 
-class MachineCount(msgspec.Struct, frozen=True):
+class MachineCount(Record, frozen=True):
     """How many machines of one definition stand in one state."""
 
     name: str
@@ -78,7 +79,7 @@ class MachineCount(msgspec.Struct, frozen=True):
     count: int
 
 
-class Chunk(msgspec.Struct, frozen=True):
+class Chunk(Record, frozen=True):
     """Streamed text. Chunks of a later `attempt` replace the earlier ones of the same `visit`.
 
     In a timeline or trace, `partial` marks text whose attempt failed or was interrupted.
@@ -93,7 +94,7 @@ class Chunk(msgspec.Struct, frozen=True):
     index: int | None = None
 
 
-class TimelineEvent(msgspec.Struct, frozen=True, kw_only=True):
+class TimelineEvent(Record, frozen=True, kw_only=True):
     id: int
     machine_id: str
     event: str
@@ -113,9 +114,9 @@ class TimelineEvent(msgspec.Struct, frozen=True, kw_only=True):
     state_before: dict[str, Any] | None = None
     state_after: dict[str, Any] | None = None
     context: Any = None
-    artifacts: list[Any] = []
-    chunks: list[Any] = []
-    logs: list[dict[str, Any]] = []
+    artifacts: list[Any] = msgspec.field(default_factory=list)
+    chunks: list[Any] = msgspec.field(default_factory=list)
+    logs: list[dict[str, Any]] = msgspec.field(default_factory=list)
     error: dict[str, Any] | None = None
     error_message: str | None = None
     duration_ms: float | None = None
@@ -127,13 +128,13 @@ class TracedMachine(MachineRow, frozen=True):
     error_message: str | None
 
 
-class TracedState(msgspec.Struct, frozen=True):
+class TracedState(Record, frozen=True):
     state_name: str
     events: list[TimelineEvent]
     latest: TimelineEvent | None
 
 
-class TracedJob(msgspec.Struct, frozen=True):
+class TracedJob(Record, frozen=True):
     """The work of one visit's action, over all its attempts."""
 
     id: str
@@ -147,7 +148,7 @@ class TracedJob(msgspec.Struct, frozen=True):
     error_message: str | None
 
 
-class MachineTrace(msgspec.Struct, frozen=True):
+class MachineTrace(Record, frozen=True):
     machine: TracedMachine
     states: list[TracedState]
     events: list[TimelineEvent]
@@ -157,7 +158,7 @@ class MachineTrace(msgspec.Struct, frozen=True):
     chunks: list[Any]
 
 
-class Artifact(msgspec.Struct, frozen=True):
+class Artifact(Record, frozen=True):
     run_id: str
     key: str
     kind: str
@@ -169,7 +170,7 @@ class Artifact(msgspec.Struct, frozen=True):
     step_index: int | None = None
 
 
-class UndeliveredEvent(msgspec.Struct, frozen=True):
+class UndeliveredEvent(Record, frozen=True):
     """An event that was accepted or sent as an effect, and that no transition took."""
 
     id: str
@@ -182,7 +183,7 @@ class UndeliveredEvent(msgspec.Struct, frozen=True):
     cursor: str
 
 
-class MigrationReport(msgspec.Struct, frozen=True):
+class MigrationReport(Record, frozen=True):
     """`skipped` gives the reason for each machine that could not move."""
 
     migrated: list[str]
@@ -191,7 +192,7 @@ class MigrationReport(msgspec.Struct, frozen=True):
     dry_run: bool
 
 
-class MissingHandlers(msgspec.Struct, frozen=True):
+class MissingHandlers(Record, frozen=True):
     """A definition with live runs, and the code that it names and this app lacks."""
 
     name: str

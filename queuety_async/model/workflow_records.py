@@ -4,8 +4,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
-import msgspec
-
+from queuety_async.model.record import Record
 from queuety_async.model.records import TimelineEvent, TracedJob
 
 
@@ -19,7 +18,7 @@ class WorkflowStatus(StrEnum):
     CANCELLED = "cancelled"
 
 
-class WorkflowState(msgspec.Struct, frozen=True, kw_only=True):
+class WorkflowState(Record, frozen=True, kw_only=True):
     """`ending` is the status that a run will have once it has compensated."""
 
     workflow_id: str
@@ -47,7 +46,7 @@ class WorkflowState(msgspec.Struct, frozen=True, kw_only=True):
     wait_details: dict[str, Any] | None = None
 
 
-class WorkflowRow(msgspec.Struct, frozen=True):
+class WorkflowRow(Record, frozen=True):
     id: str
     name: str
     status: WorkflowStatus
@@ -79,7 +78,7 @@ class TracedWorkflow(WorkflowRow, frozen=True):
     error_message: str | None
 
 
-class TracedStep(msgspec.Struct, frozen=True):
+class TracedStep(Record, frozen=True):
     step_index: int
     step_name: str
     step_type: str
@@ -87,7 +86,7 @@ class TracedStep(msgspec.Struct, frozen=True):
     latest: WorkflowEvent | None
 
 
-class WorkflowTrace(msgspec.Struct, frozen=True):
+class WorkflowTrace(Record, frozen=True):
     workflow: TracedWorkflow
     steps: list[TracedStep]
     events: list[WorkflowEvent]

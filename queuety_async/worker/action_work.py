@@ -91,6 +91,7 @@ class ActionWork(Work):
             attempt=self.number,
             idempotency_key=f"{self.run_id}.v{self.loaded.visit}",
             carrier=self.loaded.carrier or None,
+            definition=self.definition,
         )
 
     def linger(self) -> None:
