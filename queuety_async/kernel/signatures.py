@@ -3,7 +3,7 @@
 import inspect
 import sys
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from types import SimpleNamespace
 from typing import Any
 
@@ -59,6 +59,8 @@ def result_reader(function: Callable[..., Any], what: str) -> Callable[[Any], An
     """Reads JSON as the function's return annotation, if it has a usable one."""
     try:
         annotation = resolve(function, inspect.signature(function).return_annotation, what)
+        if typing.get_origin(annotation) in (Awaitable, Coroutine):
+            annotation = (Any, *typing.get_args(annotation))[-1]
         return codec.decoder(annotation)
     except (ValueError, TypeError):
         # Built-ins have no signature, and other libraries' annotations need not resolve.

@@ -1,5 +1,6 @@
 """Answer the kernel's questions: run the Python guards and schemas of candidate transitions."""
 
+import asyncio
 import inspect
 from typing import Any
 
@@ -50,7 +51,9 @@ async def judge(runtime: Runtime, shard: Shard, question: Question) -> Verdict:
             validated = _validate(schema, question.payload) if schema else None
             payload = question.payload if validated is None else validated
             allowed = not guard or await _allows(runtime, guard, transition, question, payload)
-        except Exception as error:
+        except BaseException as error:
+            if _is_from_outside(error):
+                raise
             verdict = _refuse_for(error, transition, question, guards)
             break
         if guard or transition.label:
@@ -64,8 +67,16 @@ async def judge(runtime: Runtime, shard: Shard, question: Question) -> Verdict:
     return verdict
 
 
+def _is_from_outside(error: BaseException) -> bool:
+    """Whether the process or task is being stopped. Anything else is the guard's own failure."""
+    task = asyncio.current_task()
+    if isinstance(error, asyncio.CancelledError):
+        return bool(task and task.cancelling())
+    return isinstance(error, KeyboardInterrupt | SystemExit | GeneratorExit)
+
+
 def _refuse_for(
-    error: Exception, transition: Transition, question: Question, guards: list[tuple[Any, ...]]
+    error: BaseException, transition: Transition, question: Question, guards: list[tuple[Any, ...]]
 ) -> Verdict:
     if isinstance(error, Mismatch) and error.parameter == "event_payload":
         return refusal(question, RejectReason.INVALID_PAYLOAD, str(error))

@@ -162,11 +162,13 @@ class _Compiler:
         shared = [
             t for t in self.everywhere.transitions if t.interrupt or t.event not in draft.defer
         ]
+        # The state that deals with all failures would run again for its own, without end.
+        on_error = None if self.everywhere.on_error == draft.name else self.everywhere.on_error
         return State(
             name=draft.name,
             action=draft.action and to_action(*draft.action, defaults),
             transitions=(*draft.transitions, *shared),
             timers=tuple(draft.timers),
-            on_error=(draft.on_error or self.everywhere.on_error) if draft.action else None,
+            on_error=(draft.on_error or on_error) if draft.action else None,
             defer=tuple(dict.fromkeys(self.everywhere.defer + draft.defer)),
         )

@@ -13,7 +13,8 @@ log = structlog.get_logger("queuety_async")
 
 Reply = TypeVar("Reply")
 
-pack = msgspec.msgpack.Encoder().encode
+# The hook makes a subclass of str plain, and raises TypeError for anything else.
+pack = msgspec.msgpack.Encoder(enc_hook=str.__str__).encode
 _SKIP = pack(("skip",))
 # Few enough calls that a busy client fills a second batch, and works while Redis runs the first.
 _MOST_CALLS, _MOST_ITEMS, _MOST_BYTES = 64, 1000, 1_000_000

@@ -17,7 +17,14 @@ from queuety_async.kernel.context import Context
 from queuety_async.kernel.handlers import Runnable
 from queuety_async.kernel.invoking import through_middleware
 from queuety_async.model import checks
-from queuety_async.model.errors import AttemptStopped, InvalidValue, Permanent, RetryAfter
+from queuety_async.model.errors import (
+    AttemptStopped,
+    ConfigurationError,
+    InvalidValue,
+    Permanent,
+    RetryAfter,
+    StoreError,
+)
 from queuety_async.model.policy import (
     DEFAULT_ATTEMPTS,
     DEFAULT_TIMEOUT_MS,
@@ -120,7 +127,9 @@ class Work(Task):
                 result = await handler.function()(**arguments)
             else:
                 result = await self._call(arguments)
-        except (Exception, asyncio.CancelledError, SystemExit, BaseExceptionGroup) as raised:
+        except (KeyboardInterrupt, GeneratorExit):
+            raise
+        except BaseException as raised:
             error = raised
         self.duration_us = (perf_counter_ns() - self._began_ns) // 1000
         self.in_handler = False
@@ -136,7 +145,10 @@ class Work(Task):
             return await self._handle(error)
         try:
             await self.succeed(result)
-        except (InvalidValue, Permanent) as unfit:
+        except (StoreError, ConfigurationError):
+            raise
+        except Exception as unfit:
+            # Encoding runs the user's code too, and would raise the same on each new attempt.
             shift.tally.add_failure(handler.name, self.duration_us)
             await self.give_up(unfit)
         else:

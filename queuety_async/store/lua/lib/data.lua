@@ -111,10 +111,13 @@ function data.append(run, key, items)
 end
 
 -- Apply an action's {assign, extend, remove}. Returns the key that is no list, if one is not.
-function data.change(run, changes)
+-- With `keep_open`, a key that senders may replace stays so.
+function data.change(run, changes, keep_open)
   local assign, extend, remove = changes[1], changes[2], changes[3]
   for position = 1, #assign, 2 do
-    data.set(run, assign[position], assign[position + 1])
+    local old = keep_open and stored(run, assign[position])
+    local open = old and string.byte(old) == OPEN_BYTE
+    data.set(run, assign[position], assign[position + 1], open and data.OPEN)
   end
   for position = 1, #extend, 2 do
     if not data.can_append(run, extend[position]) then

@@ -3,15 +3,24 @@
 local data, runs = use("data"), use("runs")
 local deadlines = {}
 local LONGEST_MS = 36500 * 86400000
+local SECONDS_IN = { Y = 365 * 86400, D = 86400, H = 3600, M = 60, S = 1 }
 
--- Seconds, or the ISO 8601 text that a timedelta is stored as.
-local function milliseconds(json)
-  local seconds = tonumber(json)
-  local period = string.match(json, '^"P([%d.DTS]+)"$')
-  if period then
-    local days, rest = string.match(period, "(%d+)D"), string.match(period, "T([%d.]+)S")
-    seconds = (tonumber(days) or 0) * 86400 + (tonumber(rest) or 0)
+-- The ISO 8601 text that msgspec or Pydantic writes for a timedelta. Neither writes months.
+local function period_seconds(json)
+  local sign, days, time = string.match(json, '^"(%-?)P([%dYD]*)T?([%d.HMS]*)"$')
+  if not sign or (time ~= "" and not string.find(json, "T")) then
+    return nil
   end
+  local seconds = 0
+  local rest, parts = string.gsub(days .. time, "(%d+%.?%d*)(%u)", function(n, unit)
+    seconds = seconds + n * SECONDS_IN[unit]
+    return ""
+  end)
+  return parts > 0 and rest == "" and (sign == "" and seconds or -seconds)
+end
+
+local function milliseconds(json)
+  local seconds = tonumber(json) or period_seconds(json)
   return seconds and seconds * 1000 <= LONGEST_MS and math.max(1, math.ceil(seconds * 1000))
 end
 

@@ -52,6 +52,9 @@ function delivery.receive(run, letter, attended, can_judge, verdict)
       route, subject = "refuse", "mailbox_full"
     elseif route == "refused" and interrupting and run.status == "running" then
       route = routing.while_busy(run, letter)
+    elseif route == "refused" and interrupting and not is_full(run, letter) then
+      -- The run is blocked. In its turn, a transition that is no interrupt may take the letter.
+      route = "postpone"
     end
   end
   if route == "refuse" or route == "refused" then

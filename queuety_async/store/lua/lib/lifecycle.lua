@@ -92,6 +92,9 @@ function lifecycle.cancel_children(run)
   if run.more.children then
     use("family").cancel_children(run)
   end
+  if run.more.mail then
+    use("mailbox").reject_endings(run)
+  end
 end
 
 -- End the run for good.

@@ -1,8 +1,9 @@
 -- Events that wait for a run, in its side hash.
 --
 -- A letter is {event, payload, id, visit, carrier, ...}. The mailbox lists their envelopes in
--- order of arrival: {cause, event, at, unrouted}. `cause` is the id of the letter's "received"
--- event. `unrouted` marks one that arrived while the run could not yet say what becomes of it.
+-- order of arrival: {cause, event, at, unrouted, attached}. `cause` is the id of the letter's
+-- "received" event. `unrouted` marks one that arrived while the run could not yet say what becomes
+-- of it, and `attached` the ending of an attached child.
 local batch, runs, timeline = use("batch"), use("runs"), use("timeline")
 local mailbox = {}
 
@@ -21,7 +22,8 @@ function mailbox.store(run)
 end
 
 function mailbox.add(run, letter, unrouted)
-  table.insert(mailbox.envelopes(run), { letter.cause, letter.event, batch.now, unrouted })
+  local envelope = { letter.cause, letter.event, batch.now, unrouted, letter.attached }
+  table.insert(mailbox.envelopes(run), envelope)
   runs.side_set(run, "letter:" .. letter.cause, cmsgpack.pack(letter))
   mailbox.store(run)
 end
@@ -68,13 +70,27 @@ function mailbox.reject(run, letter, reason, detail)
   end
 end
 
-function mailbox.reject_all(run, status)
+local function reject_many(run, only_attached, reason, detail)
+  local kept = {}
   for _, envelope in ipairs(mailbox.envelopes(run)) do
-    mailbox.reject(run, mailbox.read(run, envelope), "ended", status)
-    mailbox.discard(run, envelope)
+    if envelope[5] or not only_attached then
+      mailbox.reject(run, mailbox.read(run, envelope), reason, detail)
+      mailbox.discard(run, envelope)
+    else
+      kept[#kept + 1] = envelope
+    end
   end
-  run.envelopes = {}
+  run.envelopes = kept
   mailbox.store(run)
+end
+
+function mailbox.reject_all(run, status)
+  reject_many(run, false, "ended", status)
+end
+
+-- A child that ended just before it would have been cancelled must not answer the next round.
+function mailbox.reject_endings(run)
+  reject_many(run, true, "stale_visit", tostring(run.visit))
 end
 
 return mailbox

@@ -1,7 +1,8 @@
 -- Bring a run up to date: fire its overdue timers and try its queued letters, in order of time.
 --
 -- If a letter needs a verdict, the run is `blocked` and a task asks a worker for one. `judging`
--- says that such a task exists.
+-- is the `rev` that the task was made for: it may since have gone to wait for code that no worker
+-- has, so a run that has changed gets a new one.
 local batch, lifecycle, runs = use("batch"), use("lifecycle"), use("runs")
 local timeline, transitions = use("timeline"), use("transitions")
 local settling = {}
@@ -67,8 +68,8 @@ end
 
 local function ask_a_worker(run)
   run.more.blocked = true
-  if not run.more.judging then
-    run.more.judging = true
+  if run.more.judging ~= run.rev and not run.has_judge then
+    run.more.judging = run.rev
     local lane = runs.row(run).lane
     runs.on_save(run, function()
       use("tasks").push(lane, run.id .. "/v")

@@ -11,8 +11,9 @@ return function(token, lane, entry, id, verdict)
   end
   local run = runs.load(id)
   if run then
+    run.has_judge = true
     local letter, numbers = settling.settle(run, verdict)
-    run.more.judging = letter and true or nil
+    run.more.judging = letter and run.rev or nil
     runs.save(run)
     if letter then
       return { "question", use("transitions").question(run, letter, numbers, verdict) }

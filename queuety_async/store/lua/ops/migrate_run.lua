@@ -44,7 +44,7 @@ return function(id, plan)
   local kept = kept_deadlines(run, plan)
   map_waited(run, plan)
   run.definition, run.state, run.row = plan.definition, plan.state, row
-  data.change(run, plan.changes)
+  data.change(run, plan.changes, true)
   local problem = not run.more.unarmed and deadlines.arm(run, kept)
   if problem then
     return { "refused", problem }
@@ -53,8 +53,11 @@ return function(id, plan)
   end
   run.rev, run.passed = run.rev + 1, { [plan.state] = true }
   timeline.snapshot(run, "migrated", data.json(run))
-  if run.status == "running" and not row.action then
-    lifecycle.wait(run)
+  if not row.action then
+    lifecycle.close_action(run)
+    if run.status == "running" then
+      lifecycle.wait(run)
+    end
   end
   settling.commit(run)
   return { "migrated" }

@@ -1,0 +1,221 @@
+"""Features in combination, and values and exceptions that are odd but legal."""
+
+import asyncio
+import dataclasses
+from collections.abc import Awaitable
+from datetime import timedelta
+
+import pydantic
+import pytest
+
+from queuety_async import EventRejected, Permanent, Queuety, when
+from tests.machines.support import data, path, place, undelivered
+
+
+class Text(str):
+    """As markup and model libraries return."""
+
+
+class Panic(BaseException):
+    """As a panic in a Rust extension is."""
+
+
+def agrees():
+    return True
+
+
+@pytest.fixture
+async def stranger(server, namespace):
+    """An app on the same data, whose code the worker lacks."""
+    async with Queuety(server.url, namespace=namespace) as other:
+        yield other
+
+
+def acting(app, action):
+    working = app.machine("m").max_attempts(1).state("working").action(action)
+    return working.on("finished", "done").state("done", "completed")
+
+
+async def test_an_exception_outside_the_usual_hierarchy_fails_the_attempt(h):
+    async def panics():
+        raise Panic("index out of bounds")
+
+    machine_id = await acting(h.app, panics).dispatch()
+    await h.drain()
+    status = await h.app.machine_status(machine_id)
+    assert (status.status, status.error_message) == ("failed", "index out of bounds")
+
+
+@pytest.mark.parametrize("error", [Panic, asyncio.CancelledError])
+async def test_a_guard_that_raises_such_an_exception_refuses_the_event(h, stranger, error):
+    async def breaks():
+        raise error
+
+    machine = h.app.machine("m").state("a").on("go", "b", breaks).state("b", "completed")
+    await stranger.machine_event(await machine.dispatch(), "go")
+    await h.drain()
+    assert await undelivered(h.app) == [("go", {}, "guard_failed")]
+
+
+async def test_a_result_that_raises_as_it_is_encoded_fails_the_machine(h):
+    @dataclasses.dataclass
+    class Report:
+        total: int = dataclasses.field(init=False)
+
+    async def reports():
+        return {"report": Report()}
+
+    machine_id = await acting(h.app, reports).dispatch()
+    await h.drain(timeout=10)
+    status = await h.app.machine_status(machine_id)
+    assert status.status == "failed"
+    assert "total" in status.error_message
+
+
+async def test_a_subclass_of_str_is_text_to_ctx(h):
+    child = h.app.machine("child").state("a").on("go", "b").state("b", "completed")
+
+    async def delegates(ctx):
+        await ctx.chunk(Text("hello"))
+        await ctx.put_artifact(Text("note"), 1)
+        ctx.send(Text(ctx.start(child, on_done=Text("finished"))), Text("go"))
+
+    machine_id = await acting(h.app, delegates).dispatch()
+    await h.drain(timeout=10)
+    assert await place(h.app, Text(machine_id)) == ("done", "completed")
+    chunks = h.app.machine_watch(machine_id, kinds=["chunk"])
+    assert [chunk.text async for chunk in chunks] == ["hello"]
+
+
+async def test_once_takes_a_function_that_says_it_returns_an_awaitable(h):
+    def ask() -> Awaitable[timedelta]:
+        return asyncio.sleep(0, timedelta(seconds=7))
+
+    async def asks(ctx):
+        return {"seconds": (await ctx.once("ask", ask)).seconds}
+
+    machine_id = await acting(h.app, asks).dispatch()
+    await h.drain()
+    assert await data(h.app, machine_id) == {"seconds": 7}
+
+
+def timed(app):
+    return app.machine("m").state("a").after("wait", "b").state("b", "completed")
+
+
+async def test_a_timedelta_that_has_already_passed_fires_at_once(h):
+    machine_id = await timed(h.app).dispatch({"wait": timedelta(seconds=-5)})
+    await h.advance(1)
+    assert await place(h.app, machine_id) == ("b", "completed")
+
+
+@pytest.mark.parametrize("wait", [timedelta(minutes=90), timedelta(days=400, seconds=3661.5)])
+async def test_a_timer_reads_the_timedelta_of_a_pydantic_model(h, wait):
+    class Order(pydantic.BaseModel):
+        wait: timedelta
+
+    machine_id = await timed(h.app).dispatch(Order(wait=wait))
+    await h.advance(wait - timedelta(seconds=50))
+    assert await place(h.app, machine_id) == ("a", "waiting_event")
+    await h.advance(50)
+    assert await place(h.app, machine_id) == ("b", "completed")
+
+
+async def test_migrating_away_from_a_guard_that_no_worker_has_frees_the_mailbox(h, stranger):
+    def retired():
+        return True
+
+    def guarded(app, guard):
+        return app.machine("m").state("a").on("go", "b", guard).state("b", "completed")
+
+    machine_id = await guarded(stranger, retired).dispatch()
+    await h.app.machine_event(machine_id, "go")
+    await h.drain()
+    await h.app.migrate_machine(machine_id, guarded(h.app, agrees))
+    await h.drain()
+    assert await place(h.app, machine_id) == ("b", "completed")
+
+
+@pytest.mark.parametrize("stopped_by", ["failure", "pause"])
+async def test_an_action_that_migration_removed_leaves_nothing_to_the_next(h, stopped_by):
+    @h.app.action(max_attempts=1 if stopped_by == "failure" else 2)
+    async def first(ctx):
+        await ctx.once("call", lambda: "first")
+        raise ConnectionError
+
+    async def second(ctx):
+        return {"got": await ctx.once("call", lambda: "second"), "attempt": ctx.attempt}
+
+    machine_id = await h.app.machine("m").state("a").action(first).dispatch()
+    await h.drain()
+    if stopped_by == "pause":
+        await h.app.pause_machine(machine_id)
+        await h.advance(60)
+    mended = h.app.machine("m").state("a").on("go", "b").state("b").action(second)
+    await h.app.migrate_machine(machine_id, mended)
+    await (h.app.resume_machine if stopped_by == "pause" else h.app.retry_machine)(machine_id)
+    await h.app.machine_event(machine_id, "go")
+    await h.drain()
+    assert await data(h.app, machine_id) == {"got": "second", "attempt": 1}
+
+
+async def test_a_sender_can_still_replace_its_value_after_a_transform_changed_it(app):
+    chat = app.machine("m").state("a").on("say", "a")
+    machine_id = await chat.dispatch({"tenant": "acme"})
+    await app.machine_event(machine_id, "say", {"text": "hi"})
+    await app.migrate_machine(
+        machine_id, chat.version("2"), transform=lambda old: {k: v.upper() for k, v in old.items()}
+    )
+    await app.machine_event(machine_id, "say", {"text": "again"})
+    assert await data(app, machine_id) == {"tenant": "ACME", "text": "again"}
+    with pytest.raises(EventRejected, match="tenant"):
+        await app.machine_event(machine_id, "say", {"tenant": "other"})
+
+
+async def test_an_interrupt_discards_the_queued_ending_of_the_round_before(h):
+    search = h.app.machine("search").state("a").after(10, "b").state("b", "completed")
+
+    async def delegate(state, ctx):
+        ctx.start(search, {"topic": state["topic"]}, on_done="answered")
+
+    research = (
+        h.app.machine("research")
+        .state("asking").action(delegate)
+            .on("answered", "done")
+            .on("changed", "asking", overwrite="topic", interrupt=True)
+        .state("done", "completed")
+    )  # fmt: skip
+    machine_id = await research.dispatch({"topic": "old"})
+    await h.drain()
+    await h.app.pause_machine(machine_id)
+    await h.app.machine_event(machine_id, "changed", {"topic": "new"})
+    await h.advance(20)
+    await h.app.resume_machine(machine_id)
+    await h.advance(20)
+    assert (await data(h.app, machine_id))["child_state"] == {"topic": "new"}
+
+
+async def test_an_event_that_is_no_interrupt_after_all_waits_behind_a_verdict(h, stranger):
+    machine = (
+        h.app.machine("m")
+        .state("a")
+            .on("check", None, agrees)
+            .on("say", "stopped", when.payload("stop") == True, interrupt=True)  # noqa: E712
+            .on("say", None)
+        .state("stopped", "cancelled")
+    )  # fmt: skip
+    machine_id = await machine.dispatch()
+    await stranger.machine_event(machine_id, "check")
+    await stranger.machine_event(machine_id, "say")
+    await h.drain()
+    assert await path(h.app, machine_id) == ["check", "say"]
+
+
+async def test_the_shared_on_error_does_not_catch_the_failure_of_its_own_target(h):
+    async def breaks():
+        raise Permanent("no")
+
+    machine = h.app.machine("m").on_error("tidying")
+    machine_id = await machine.state("a").action(breaks).state("tidying").action(breaks).dispatch()
+    await h.drain(timeout=10)
+    assert await place(h.app, machine_id) == ("tidying", "failed")
