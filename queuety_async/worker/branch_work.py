@@ -1,6 +1,6 @@
 """An attempt of one branch of a workflow's fan-out.
 
-Its ref is "run/w<ticket>.<position>.<failures>.<attempts>", so a branch needs no record of its own.
+Its ref is "run/w<ticket>.<seat>.<failures>.<attempts>" (`lua/lib/fans.lua`).
 """
 
 import asyncio
@@ -12,8 +12,8 @@ from queuety_async.model import codec
 from queuety_async.model.errors import InvalidValue, Permanent
 from queuety_async.model.timeline import branch_id
 from queuety_async.model.updates import to_changes
-from queuety_async.store import actions
-from queuety_async.store.actions import BranchEnding, BranchOutcome, Loaded, Paused
+from queuety_async.store import actions, workflows
+from queuety_async.store.actions import BranchEnding, BranchOutcome, Loaded
 from queuety_async.store.messages import Effect, Listener
 from queuety_async.worker.step_work import StepWork
 from queuety_async.workflows import children, fan_out
@@ -43,7 +43,6 @@ class _Shared:
 
 
 class BranchWork(StepWork):
-    branch: int
     _shared: _Shared
 
     @property
@@ -52,24 +51,24 @@ class BranchWork(StepWork):
 
     async def perform(self) -> None:
         self.run_id, _, ending = self.ref.partition("/w")
-        self.ticket, self._position, self.failures, attempts = map(int, ending.split("."))
+        self.ticket, self._seat, self.failures, attempts = map(int, ending.split("."))
         self.number, self._remembered = attempts + self.lost + 1, list[str]()
         loaded, shared = await asyncio.gather(
             actions.load(self.shard, self.run_id, self.ticket, True), self._share()
         )
-        if type(loaded) is Paused:
+        if type(loaded) is not Loaded or shared is None:
+            # The fan-out is over, or is being cancelled and waits to hear of this branch.
             await self.leave_budget_lines()
             return await self._end(BranchEnding())
-        if type(loaded) is not Loaded or shared is None:
-            return await self.drop()
         self.loaded, self._shared, self.stage = loaded, shared, shared.stage
         self.definition, todo = shared.stage.definition, shared.stage.data["_fan"].get("todo")
-        self.branch = self._position if todo is None else todo[self._position]
+        position = self._seat // fan_out.window(self.stage.step)
+        self.branch = self._index = position if todo is None else todo[position]
         action = self.definition.by_name[loaded.state].action
         assert action
         self.action, self.default_attempts = action, action.max_attempts
         try:
-            code = fan_out.branch_handler(self.stage, self.branch)
+            code = fan_out.branch_handler(self.stage, self._index)
         except LacksCode as lacking:
             return await self.leave_for_another_worker(lacking.labels)
         if code is None:
@@ -93,12 +92,12 @@ class BranchWork(StepWork):
         return _Shared(Stage(runtime, self.shard, self.run_id, definition, loaded))
 
     async def _run_built_in(self) -> None:
-        subject = self._shared.subjects[self.branch]
+        subject = self._shared.subjects[self._index]
         if self.stage.step.type != "start_workflows":
-            listener = Listener(self.run_id, ticket=self.ticket, index=self.branch)
+            listener = Listener(self.run_id, ticket=self.ticket, index=self._index)
             return await self._end(BranchEnding(effects=[Effect("listen", subject, listener)]))
         try:
-            start = await children.start_for_item(self.stage, self.branch, subject)
+            start = await children.start_for_item(self.stage, self._index, subject)
         except (InvalidValue, Permanent) as error:
             return await self.give_up(error)
         outcome = self._outcome("succeeded", codec.text(start.target))
@@ -110,8 +109,8 @@ class BranchWork(StepWork):
             "event": None,
             "event_payload": {},
             "payload": codec.decode(self.stage.step.payload),
-            "item": codec.decode(codec.unlimited_text(self._shared.subjects[self.branch])),
-            "index": self.branch,
+            "item": codec.decode(codec.unlimited_text(self._shared.subjects[self._index])),
+            "index": self._index,
         }
 
     def make_context(self) -> Context:
@@ -122,7 +121,7 @@ class BranchWork(StepWork):
 
     def _identity(self) -> str:
         """It has the visit in which the fan-out first opened, so it outlasts `retry_workflow`."""
-        return branch_id(self.run_id, self.stage.data["_fan"]["visit"], self.branch)
+        return branch_id(self.run_id, self.stage.data["_fan"]["visit"], self._index)
 
     def once_field(self, key: str) -> str:
         self._remembered.append(f"once:{self._identity()}:{key}")
@@ -130,10 +129,10 @@ class BranchWork(StepWork):
 
     def _outcome(self, status: str, json: str, cost: int = 0) -> BranchOutcome:
         timing = (self.number, self.elapsed_us())
-        return BranchOutcome(self.branch, status, json, *timing, cost, self.report())
+        return BranchOutcome(self._index, status, json, *timing, cost, self.report())
 
     async def _end(self, ending: BranchEnding) -> None:
-        self.notice(await actions.finish_branch(self.shard, self.fence(), ending))
+        self.notice(await workflows.finish_branch(self.shard, self.fence(), self._seat, ending))
 
     async def succeed(self, returned: Any) -> None:
         what = "the branch's result"
@@ -154,6 +153,6 @@ class BranchWork(StepWork):
             ending.outcome = self._outcome(status, codec.text(error))
         if delay_ms is not None:
             counts = (self.failures + 1, self.number) if error else (self.failures, self.number - 1)
-            ref = f"{self.revoked_as}.{self._position}.{counts[0]}.{counts[1]}"
-            ending.retry = (fan_out.branch_lane(self.stage, self.branch), ref, delay_ms)
+            ref = f"{self.revoked_as}.{self._seat}.{counts[0]}.{counts[1]}"
+            ending.retry = (fan_out.branch_lane(self.stage, self._index), ref, delay_ms)
         await self._end(ending)

@@ -26,7 +26,7 @@ class StepWork(ActionWork):
             plan = await prepare(stage)
             self.quiet = not stage.shows_start
             if isinstance(plan, Result):
-                plan.carrier = self.loaded.carrier or None
+                plan.carrier = plan.carrier or self.loaded.carrier or None
                 await self.leave_budget_lines()
                 return await self.commit(plan)
         except LacksCode as lacking:

@@ -1,6 +1,5 @@
 """The part of the workflow builder that is about the run as a whole."""
 
-from datetime import timedelta
 from typing import Any, Self
 
 from queuety_async.kernel.handlers import MACHINE_PARAMETERS
@@ -9,19 +8,15 @@ from queuety_async.machines.compiler import Step as Instruction
 from queuety_async.model import checks, codec
 from queuety_async.model.checks import Duration
 from queuety_async.model.errors import DefinitionError, LimitExceeded
+from queuety_async.model.steps import Step, StepType
 from queuety_async.model.table import Definition
 from queuety_async.store.messages import Start
 from queuety_async.workflows.compiler import compile_workflow
 from queuety_async.workflows.stage import GuardrailExceeded, check_guardrail
+from queuety_async.workflows.step_options import summed_ms
 
-
-def summed_ms(what: str, seconds: Duration, minutes: float, hours: float, days: float) -> int:
-    parts = {"seconds": (seconds, 1), "minutes": (minutes, 60), "hours": (hours, 3600)}
-    total_ms = 0
-    for unit, (amount, factor) in (parts | {"days": (days, 86_400)}).items():
-        scaled = amount * factor if isinstance(amount, int | float) else amount
-        total_ms += checks.milliseconds(scaled, f"{unit} of {what}", DefinitionError)
-    return max(1, checks.milliseconds(timedelta(milliseconds=total_ms), what, DefinitionError))
+_NAMES = ("name", "target", "group_key")
+_KEYS = ("key", "result_key", "correlation_key", "payload_key")
 
 
 class RunSettings(Builder):
@@ -29,6 +24,14 @@ class RunSettings(Builder):
 
     def _compile(self, steps: tuple[Instruction, ...]) -> Definition:
         return compile_workflow(self.name, steps, self._runtime.registry)
+
+    def _step(self, kind: StepType, **fields: Any) -> Self:
+        fields = {field: value for field, value in fields.items() if value is not None}
+        for field in fields.keys() & {*_NAMES, *_KEYS}:
+            value = fields[field] = checks.name(fields[field], f"a step's {field}", DefinitionError)
+            if field in _KEYS and value.startswith("_"):
+                raise DefinitionError(f"{value!r} cannot be a key: those with _ are not state.")
+        return self._with("step", codec.text(Step(type=kind, **fields)))
 
     def _code(self, source: Any, *also_given: str) -> str:
         handler = self._runtime.registry.handler("action", source)

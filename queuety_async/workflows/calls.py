@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
 from functools import partial
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 from msgspec.structs import replace
 
@@ -17,6 +17,7 @@ from queuety_async.model import checks, codec
 from queuety_async.model.checks import Duration
 from queuety_async.model.errors import (
     DefinitionError,
+    EventRejected,
     MachineNotFound,
     NotFound,
     WorkflowNotFound,
@@ -36,8 +37,14 @@ from queuety_async.workflows import history
 from queuety_async.workflows.builder import WorkflowBuilder
 from queuety_async.workflows.events import EVENT_TYPES, to_workflow_event
 from queuety_async.workflows.outline import outline_of
+from queuety_async.workflows.places import step_at
 from queuety_async.workflows.signals import APPROVAL, INPUT, REJECTED
 from queuety_async.workflows.status import status_at, status_of, to_row, to_state
+
+
+class Sending(TypedDict, total=False):
+    event_id: str | None
+    if_visit: int | None
 
 
 def _matching(
@@ -88,25 +95,42 @@ class WorkflowCalls(Calls):
         With `if_visit` from the run's status, only the wait that was open then can take it.
         """
         letter = make_letter(self._runtime, name, data, event_id, if_visit)
+        _, definition = await self._workflow(workflow_id)
         try:
             return await sending.send(self._runtime, workflow_id, letter)
+        except EventRejected as rejection:
+            step = step_at(definition, rejection.current_state)
+            rejection.current_state = step.name if step else ""
+            raise
         except MachineNotFound:
             raise WorkflowNotFound(workflow_id[:100]) from None
 
     async def approve_workflow(
-        self, workflow_id: str, data: Any = None, signal_name: str = APPROVAL
+        self,
+        workflow_id: str,
+        data: Any = None,
+        signal_name: str = APPROVAL,
+        **options: Unpack[Sending],
     ) -> Receipt:
-        return await self.signal(workflow_id, signal_name, data)
+        return await self.signal(workflow_id, signal_name, data, **options)
 
     async def reject_workflow(
-        self, workflow_id: str, data: Any = None, signal_name: str = REJECTED
+        self,
+        workflow_id: str,
+        data: Any = None,
+        signal_name: str = REJECTED,
+        **options: Unpack[Sending],
     ) -> Receipt:
-        return await self.signal(workflow_id, signal_name, data)
+        return await self.signal(workflow_id, signal_name, data, **options)
 
     async def submit_workflow_input(
-        self, workflow_id: str, data: Any = None, signal_name: str = INPUT
+        self,
+        workflow_id: str,
+        data: Any = None,
+        signal_name: str = INPUT,
+        **options: Unpack[Sending],
     ) -> Receipt:
-        return await self.signal(workflow_id, signal_name, data)
+        return await self.signal(workflow_id, signal_name, data, **options)
 
     async def workflow_status(self, workflow_id: str) -> WorkflowState | None:
         """None for an unknown id."""
@@ -122,22 +146,18 @@ class WorkflowCalls(Calls):
         timeout: Duration | None = None,
     ) -> WorkflowState:
         """Wait until the run has ended, or is seen to have `status`."""
-        runtime = self._runtime
-        shard = runtime.store.shard_of(workflow_id)
+        runtime, (_, definition) = self._runtime, await self._workflow(workflow_id)
+        shard = runtime.shard_of_run(workflow_id)
         try:
-            if shard and status is None:
+            if status is None:
                 view = await waiting.wait(runtime, shard, workflow_id, None, timeout)
-                definition = await runtime.definition(shard, view.definition)
-                if definition.outline:
-                    return await to_state(runtime, view, definition)
-            elif shard:
-                wanted = checks.choice(status, WorkflowStatus, "status")
-                describe = partial(waiting.describe, runtime, shard, workflow_id)
-                async with Patience(timeout, shard, describe) as patience:
-                    return await self._wait_for_status(workflow_id, wanted, patience)
+                return await to_state(runtime, view, definition)
+            wanted = checks.choice(status, WorkflowStatus, "status")
+            describe = partial(waiting.describe, runtime, shard, workflow_id)
+            async with Patience(timeout, shard, describe) as patience:
+                return await self._wait_for_status(workflow_id, wanted, patience)
         except MachineNotFound:
-            pass
-        raise WorkflowNotFound(workflow_id[:100])
+            raise WorkflowNotFound(workflow_id) from None
 
     async def _wait_for_status(
         self, run_id: str, wanted: WorkflowStatus, patience: Patience

@@ -46,8 +46,7 @@ def compile_workflow(
             settings.get("on_deadline"),
             settings.get("compensate_on_failure", False),
         )
-        if outline.on_deadline and not outline.deadline_ms:
-            raise DefinitionError("on_deadline() needs must_complete_within().")
+        _check_reachable(outline)
     except DefinitionError as error:
         raise DefinitionError(f"workflow {name!r}: {error}") from None
     queue, priority = (
@@ -103,6 +102,25 @@ def _named_and_checked(steps: list[Step]) -> tuple[Step, ...]:
                 + checks.near_match(step.target, named)
             )
     return tuple(named.values())
+
+
+def _check_reachable(outline: Outline) -> None:
+    """Refuse what can be seen never to happen."""
+    if outline.on_deadline and not outline.deadline_ms:
+        raise DefinitionError("on_deadline() needs must_complete_within().")
+    groups = [s.group_key for s in outline.steps if s.type == "start_workflows" and s.group_key]
+    most_items = outline.guardrails.get("max_for_each_items")
+    for step in outline.steps:
+        if step.group_key and step.group_key not in groups:
+            raise DefinitionError(
+                f"the step {step.name!r} waits for the group {step.group_key!r}, which no step "
+                f"starts.{checks.near_match(step.group_key, groups)}"
+            )
+        if step.type == "for_each" and most_items and (step.quorum or 0) > most_items:
+            raise DefinitionError(
+                f"the step {step.name!r} can never meet its quorum of {step.quorum} within "
+                f"max_for_each_items({most_items})."
+            )
 
 
 class _States:

@@ -4,6 +4,7 @@ Each of `parallel`, `for_each`, and the steps that start or await workflows is a
 """
 
 import asyncio
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -16,8 +17,9 @@ from queuety_async.model.errors import Permanent
 from queuety_async.model.policy import Policy
 from queuety_async.model.steps import Step
 from queuety_async.store import runs
-from queuety_async.store.actions import Fan, Result
+from queuety_async.store.actions import Result
 from queuety_async.store.keys import lane_name
+from queuety_async.store.workflows import MeteredFan
 from queuety_async.workflows import children
 from queuety_async.workflows.places import state_name
 from queuety_async.workflows.stage import Stage, check_guardrail
@@ -75,6 +77,11 @@ def _awaited_ids(step: Step, data: Mapping[str, Any]) -> list[str]:
 def needed(step: Step, total: int) -> int:
     """How many branches must succeed."""
     return {"all": total, "settled": 0, "quorum": step.quorum or 1}.get(step.mode, 1)
+
+
+def window(step: Step) -> int:
+    """How many branches may be out at once."""
+    return step.concurrency or _WINDOW
 
 
 async def outcomes(runtime: Runtime, run_id: str, fan: Mapping[str, Any]) -> dict[int, Ended]:
@@ -141,8 +148,10 @@ async def open_fan(stage: Stage) -> Result:
     fan = stage.data.get("_fan") or {"since": stage.loaded.events, "visit": stage.loaded.visit}
     todo = range(len(found))
     private: dict[str, Any] = {"_fan": fan}
+    spent = stage.spent("cost_units")
     if "_fan" in stage.data:
         ended = await outcomes(stage.runtime, stage.run_id, fan)
+        spent += sum(each.note.cost for each in ended.values())
         fan["todo"] = [index for index in todo if not (index in ended and ended[index].succeeded)]
     indexes = fan.get("todo", todo)
     effects = None
@@ -152,14 +161,15 @@ async def open_fan(stage: Stage) -> Result:
     need = left if step.mode == "settled" else needed(step, len(found)) - (len(found) - left)
     result = stage.go("", private)
     result.target, result.effects = None, effects
-    result.fan = Fan(
+    result.fan = MeteredFan(
         total=left,
         need=need,
         tolerate=left if step.mode == "settled" else left - need,
-        window=step.concurrency or _WINDOW,
+        window=window(step),
         lanes=[
             branch_lane(stage, index) for index in (indexes if step.type == "parallel" else [0])
         ],
         join=state_name(stage.index, "join"),
+        allowance=stage.outline.guardrails.get("max_cost_units", math.inf) - spent,
     )
     return result

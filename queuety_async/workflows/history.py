@@ -55,7 +55,7 @@ async def rewind(runtime: Runtime, run_id: str, definition: Definition, step: in
     while True:
         view = await statuses.read_view(shard, run_id)
         present = codec.decode(view.data)
-        if present.get("_undone"):
+        if present.get("_undo") and present.get("_ending", {}).get("compensate"):
             raise WrongStatus(f"the workflow {run_id!r} has compensated its steps; start it anew.")
         changes = trusted_changes(dict.fromkeys(present.keys() - past.keys(), REMOVE) | past)
         if await runs.rewind(shard, run_id, view.rev, target, changes):
@@ -66,7 +66,8 @@ async def fork(runtime: Runtime, view: RunView, definition: Definition) -> str:
     place, data = place_of(view.state), codec.decode(view.data)
     if place.step is None or "_ending" in data:
         raise WrongStatus(f"the workflow {view.id!r} is at no step, so it cannot be forked.")
-    own = {k: v for k, v in data.items() if k not in ("_fan", "_child", "_parent_step")}
+    # What is owed for the finished steps stays with the original, so that it is paid once.
+    own = {k: v for k, v in data.items() if k not in ("_fan", "_child", "_parent_step", "_undo")}
     state = start_of(steps_of(definition), place.step)
     plan = Start(definition.id, state, trusted_changes(own).assign, carrier=runtime.carrier())
     return (await sending.start(runtime, definition, plan))[0]
@@ -97,11 +98,13 @@ async def trace(
         ],
         events=events,
         jobs=[
-            msgspec.structs.replace(job, state_name=first.state_name, handler=first.handler or "")
+            msgspec.structs.replace(
+                job, state_name=first.state_name, handler=first.handler, queue=first.queue or ""
+            )
             for job in whole.jobs
             if (first := by_id[job.id]).handler
         ],
-        logs=whole.logs,
+        logs=[line | {"handler": by_id[line["job_id"]].handler} for line in whole.logs],
         artifacts=whole.artifacts,
         chunks=whole.chunks,
         signals=[

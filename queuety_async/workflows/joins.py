@@ -12,8 +12,7 @@ from queuety_async.model.updates import REMOVE, Append, append
 from queuety_async.store.actions import Result
 from queuety_async.workflows import fan_out
 from queuety_async.workflows.fan_out import Ended
-from queuety_async.workflows.places import start_of
-from queuety_async.workflows.stage import Call, Stage, apply
+from queuety_async.workflows.stage import Call, Stage, apply, check_guardrail
 
 
 class FanOutFailed(Permanent):
@@ -110,23 +109,32 @@ _GATHER: dict[str, Callable[[_Branches], dict[str, Any]]] = {
 }
 
 
+async def _read(stage: Stage) -> _Branches:
+    return _Branches(stage, await fan_out.outcomes(stage.runtime, stage.run_id, stage.data["_fan"]))
+
+
+async def state_left_by_some(stage: Stage) -> dict[str, Any] | None:
+    """The state with the results of a fan-out that was cut short. None if it has none."""
+    branches = await _read(stage)
+    if not branches.succeeded:
+        return None
+    return apply(stage.state, codec.public(_GATHER[stage.step.type](branches)))
+
+
 async def join(stage: Stage) -> Result | Call:
-    step = stage.step
-    branches = _Branches(
-        stage, await fan_out.outcomes(stage.runtime, stage.run_id, stage.data["_fan"])
-    )
+    step, branches = stage.step, await _read(stage)
     met = len(branches.succeeded) >= fan_out.needed(step, len(branches.subjects))
     cancelling = stage.loaded.cancelling
-    if cancelling and not branches.succeeded:
-        # There is nothing to compensate. The kernel diverts the run from wherever it goes next.
-        return stage.go(start_of(stage.outline.steps, stage.index))
-    if not (met or cancelling):
+    if cancelling and not met:
+        return stage.start_again()  # The kernel diverts the run from wherever it goes next.
+    cost = sum(each.note.cost for each in branches.succeeded.values())
+    if not met:
+        check_guardrail(stage.definition, "max_cost_units", stage.spent("cost_units") + cost)
         if stage.is_retried:
             return stage.start_again()
         raise branches.failure()
     stage.shows_start = step.type == "wait_for_workflows"
     gathered = _GATHER[step.type](branches)
-    cost = sum(each.note.cost for each in branches.succeeded.values())
     if step.reducer and not cancelling:
         (aggregate,) = codec.decode(codec.unlimited_text(list(gathered.values())))
         state = stage.state_for_handler() | dict.fromkeys(gathered, aggregate)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from queuety_async.model import codec
 from queuety_async.model.steps import Step
-from queuety_async.store.runs import QueuedLetter
+from queuety_async.store.workflows import QueuedLetter
 
 APPROVAL, APPROVED, REJECTED, INPUT = "approval", "approved", "rejected", "input"
 
@@ -14,6 +14,7 @@ class Signal(NamedTuple):
     cause: int
     name: str
     data: dict[str, Any]
+    carrier: str = ""
 
 
 def accepted_signals(step: Step) -> tuple[str, ...]:
@@ -49,9 +50,11 @@ def matches(
         if letter.event in found or letter.visit not in (0, visit):
             continue
         data = codec.from_fields(letter.payload)
-        correlated = key is None or (key in state and _contains(data, {key: state[key]}))
+        correlated = key is None or (
+            key in state and key in data and same_json(data[key], state[key])
+        )
         if correlated and _contains(data, step.match_payload or {}):
-            found[letter.event] = Signal(letter.cause, letter.event, data)
+            found[letter.event] = Signal(letter.cause, letter.event, data, letter.carrier)
     return found
 
 

@@ -10,7 +10,7 @@ from queuety_async.model.errors import Permanent
 from queuety_async.model.steps import Step
 from queuety_async.model.table import Definition
 from queuety_async.model.workflow_records import WorkflowRow, WorkflowState, WorkflowStatus
-from queuety_async.store import runs
+from queuety_async.store import workflows
 from queuety_async.store.views import RunView
 from queuety_async.workflows import fan_out, signals
 from queuety_async.workflows.places import place_of, step_at, steps_of
@@ -77,7 +77,7 @@ async def _wait(
     failed: list[str] = []
     if step.type == "signal":
         awaited, shard = list(step.awaited), runtime.shard_of_run(view.id)
-        _, letters = await runs.mail(shard, view.id, signals.accepted_signals(step)) or (0, [])
+        _, letters = await workflows.mail(shard, view.id, signals.accepted_signals(step))
         matched = list(signals.matches(step, data, view.visit, letters))
     else:
         try:
@@ -113,6 +113,7 @@ async def to_state(runtime: Runtime, view: RunView, definition: Definition) -> W
         WorkflowStatus.WAITING_FOR_SIGNAL,
         WorkflowStatus.WAITING_FOR_WORKFLOWS,
     )
+    cause = data.get("_ending", {}).get("error") or {}
     stored = await artifacts.read(runtime, view.id, None, False) if view.has_artifacts else []
     return WorkflowState(
         workflow_id=view.id,
@@ -127,7 +128,7 @@ async def to_state(runtime: Runtime, view: RunView, definition: Definition) -> W
         definition_version=row.definition_version,
         definition_hash=row.definition_hash,
         idempotency_key=row.idempotency_key,
-        error_message=statuses.error_message(view),
+        error_message=statuses.error_message(view) or cause.get("message"),
         ending=_ending(view, data),
         budget=_budget(definition, data),
         artifact_count=len(stored),

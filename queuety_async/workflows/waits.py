@@ -8,7 +8,7 @@ from queuety_async.kernel.verdicts import LacksCode
 from queuety_async.model import checks, codec
 from queuety_async.model.errors import Permanent
 from queuety_async.model.updates import Changes
-from queuety_async.store import runs
+from queuety_async.store import workflows
 from queuety_async.store.actions import Result
 from queuety_async.workflows import signals
 from queuety_async.workflows.stage import Stage
@@ -20,10 +20,7 @@ class WaitTimedOut(Permanent):
 
 async def _take_signals(stage: Stage, visit: int, before_ms: int | None) -> Result:
     step = stage.step
-    seen, letters = await runs.mail(stage.shard, stage.run_id, signals.accepted_signals(step)) or (
-        0,
-        [],
-    )
+    seen, letters = await workflows.mail(stage.shard, stage.run_id, signals.accepted_signals(step))
     in_time = (each for each in letters if before_ms is None or each.at_ms < before_ms)
     taken = signals.satisfying(step, signals.matches(step, stage.state, visit, in_time))
     if not taken:
@@ -31,6 +28,7 @@ async def _take_signals(stage: Stage, visit: int, before_ms: int | None) -> Resu
     stage.shows_start = True
     result = stage.done(signals.updates_for(step, taken))
     result.consume = [each.cause for each in taken]
+    result.carrier = max(taken, key=lambda each: each.cause).carrier or None
     return result
 
 

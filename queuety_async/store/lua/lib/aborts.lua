@@ -6,6 +6,7 @@ local lifecycle, runs, timeline = use("lifecycle"), use("runs"), use("timeline")
 local aborts = {}
 
 function aborts.go(run, target, reason)
+  use("fans").close(run)
   lifecycle.revoke_action(run, reason)
   run.more.aborting, run.more.paused, run.more.error = nil, nil, nil
   use("transitions").take(run, { event = reason, payload = {} }, target)
@@ -22,9 +23,16 @@ function aborts.cancel(run)
   local row, more = runs.row(run), run.more
   if runs.has_ended(run) and not runs.is_stalled(run) then
     return false
-  elseif more.aborting or (row.unwinding and not runs.has_ended(run)) then
+  elseif row.unwinding and runs.has_ended(run) then
+    -- To end here would leave compensations owed for ever, so the one that gave up runs again.
+    more.error, more.failures, more.paused = nil, nil, nil
+    timeline.note(run, { "status", "retried" })
+    lifecycle.start_action(run)
+    return true
+  elseif more.aborting or row.unwinding then
     return true
   elseif not row.on_cancel then
+    use("fans").close(run)
     lifecycle.cancel(run)
     return true
   end
@@ -36,6 +44,7 @@ function aborts.cancel(run)
   end
   more.aborting, more.paused = row.on_cancel, nil
   if more.fan then
+    use("fans").hurry(run)
     use("fans").advance(run)
   else
     local lane, ref = row.action.lane, lifecycle.ref(run)

@@ -1,47 +1,99 @@
 -- The join counter. A state's action may open a fan: branch tasks that share its ticket.
 --
--- `run.more.fan` is {total, need, tolerate, window, lanes, join} and the counts below. The run
--- moves to the state `join` once `need` branches have succeeded, more than `tolerate` have
--- failed, or all have ended. At most `window` branch tasks exist at a time. A branch's outcome
--- is kept in the timeline alone.
+-- `run.more.fan` is {total, need, tolerate, allowance, window, lanes, join} and the counts below.
+-- The run moves to the state `join` once `need` branches have succeeded, more than `tolerate` have
+-- failed, they have cost more than `allowance`, or all have ended. A branch's outcome is kept in
+-- the timeline alone.
+--
+-- At most `window` branch tasks exist at a time. Each has a numbered slot in the side hash, which
+-- holds its lane and ref, so that those which are delayed or parked can be found. A branch's
+-- ref has its `seat`: its position times `window`, plus its slot.
 local lifecycle, runs, timeline = use("lifecycle"), use("runs"), use("timeline")
+local tasks = use("tasks")
 local fans = {}
 local MOST_LAUNCHED = 1000
 
-local function launch(run, fan)
-  local first, ref = fan.launched, lifecycle.ref(run)
-  local count = math.min(fan.total - first, fan.window - fan.active, MOST_LAUNCHED)
-  fan.launched, fan.active = first + count, fan.active + count
-  runs.on_save(run, function()
-    for position = first, first + count - 1 do
-      use("tasks").push(fan.lanes[position + 1] or fan.lanes[1], ref .. "." .. position .. ".0.0")
-    end
-  end)
+local function occupy(run, slot, lane, ref)
+  runs.side_set(run, "slot:" .. slot, lane .. "\n" .. ref)
 end
 
-function fans.advance(run)
-  local fan, aborting = run.more.fan, run.more.aborting
-  if fan.succeeded >= fan.need or fan.failed > fan.tolerate
-    or fan.succeeded + fan.failed >= fan.total or (aborting and fan.active == 0) then
-    if fan.active > 0 then
-      local ref = lifecycle.ref(run)
+local function launch(run, fan, free_slot)
+  local first, prefix = fan.launched, lifecycle.ref(run) .. "."
+  local count = math.min(fan.total - first, fan.window - fan.active, MOST_LAUNCHED)
+  fan.launched, fan.active = first + count, fan.active + count
+  for position = first, first + count - 1 do
+    local slot, lane = free_slot or fan.slots, fan.lanes[position + 1] or fan.lanes[1]
+    local ref = prefix .. (position * fan.window + slot) .. ".0.0"
+    fan.slots, free_slot = math.max(fan.slots, slot + 1), nil
+    occupy(run, slot, lane, ref)
+    runs.on_save(run, function()
+      tasks.push(lane, ref)
+    end)
+  end
+end
+
+-- Bring each delayed or parked branch before a worker, which finds that it is not to run.
+function fans.hurry(run, vacate)
+  for slot = 0, run.more.fan.slots - 1 do
+    local lane, ref = string.match(runs.side_get(run, "slot:" .. slot) or "", "^(.*)\n(.*)$")
+    if lane then
       runs.on_save(run, function()
-        use("hints").revoked(ref)
+        tasks.hurry(lane, ref)
       end)
+      if vacate then
+        runs.side_set(run, "slot:" .. slot, false)
+      end
     end
+  end
+end
+
+-- Stop the branches that are still out, if there are any.
+function fans.close(run)
+  local fan = run.more.fan
+  if fan and fan.active > 0 then
+    local ref = lifecycle.ref(run)
+    fans.hurry(run, true)
+    fan.active = 0
+    runs.on_save(run, function()
+      use("hints").revoked(ref)
+    end)
+  end
+end
+
+function fans.advance(run, free_slot)
+  local fan, aborting = run.more.fan, run.more.aborting
+  local over = fan.succeeded >= fan.need or fan.failed > fan.tolerate or fan.allowance < 0
+  -- A cancellation lets every branch in flight finish, so that it can be compensated.
+  if (aborting and fan.active == 0) or (over and not aborting)
+    or fan.succeeded + fan.failed >= fan.total then
+    fans.close(run)
     lifecycle.close_action(run)
     use("transitions").take(run, { event = "", payload = {}, carrier = fan.carrier }, fan.join)
   elseif not aborting then
-    launch(run, fan)
+    launch(run, fan, free_slot)
   end
 end
 
 function fans.open(run, fan, carrier)
-  fan.launched, fan.active, fan.succeeded, fan.failed, fan.carrier = 0, 0, 0, 0, carrier
-  run.rev = run.rev + 1
+  fan.launched, fan.active, fan.slots, fan.succeeded, fan.failed = 0, 0, 0, 0, 0
+  run.rev, fan.carrier = run.rev + 1, carrier
   run.ticket, run.more.fan = run.rev, fan
   run.writes.cause = cmsgpack.pack("", {}, carrier or "")
   fans.advance(run)
+end
+
+function fans.retry(run, seat, lane, ref, delay_ms)
+  occupy(run, seat % run.more.fan.window, lane, ref)
+  tasks.delay(lane, ref, use("batch").now + delay_ms)
+end
+
+-- The task in this seat will not run again.
+function fans.release(run, seat)
+  local fan = run.more.fan
+  local slot = seat % fan.window
+  fan.active = fan.active - 1
+  runs.side_set(run, "slot:" .. slot, false)
+  fans.advance(run, slot)
 end
 
 -- An outcome is {index, status, json, attempt, elapsed_us, cost, report}. The status is
@@ -52,6 +104,7 @@ function fans.record(run, outcome)
     "branch", outcome.index, outcome.status, outcome.json, outcome.attempt or 0,
     outcome.elapsed_us or 0, outcome.cost or 0, outcome.report or "",
   })
+  fan.allowance = fan.allowance - (outcome.cost or 0)
   if fan[outcome.status] then
     fan[outcome.status] = fan[outcome.status] + 1
   end

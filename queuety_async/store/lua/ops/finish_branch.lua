@@ -7,12 +7,12 @@
 -- Reply  {"committed"}, {"stale"} or {"lease_lost"}
 local attempts, fans, runs = use("attempts"), use("fans"), use("runs")
 
-return function(attempt, ending)
+return function(attempt, seat, ending)
   local run, refusal = attempts.open(attempt)
   if not run then
     return attempts.refuse(attempt, refusal)
   end
-  local fan, retry = run.more.fan, ending.retry
+  local retry = ending.retry
   if ending.outcome then
     fans.record(run, ending.outcome)
   end
@@ -23,10 +23,9 @@ return function(attempt, ending)
     use("family").attach(run, ending.children)
   end
   if retry and not run.more.aborting then
-    use("tasks").delay(retry[1], retry[2], use("batch").now + retry[3])
+    fans.retry(run, seat, retry[1], retry[2], retry[3])
   else
-    fan.active = fan.active - 1
-    fans.advance(run)
+    fans.release(run, seat)
   end
   use("settling").commit(run)
   use("lanes").finish(attempt.lane, attempt.entry)

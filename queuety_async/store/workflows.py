@@ -1,0 +1,48 @@
+"""Operations that only workflows use: on branches (`lua/lib/fans.lua`) and on kept signals."""
+
+from asyncio import Future
+from collections.abc import Iterable
+from typing import TypeAlias
+
+import msgspec
+
+from queuety_async.model.codec import Fields
+from queuety_async.store import effects
+from queuety_async.store.actions import Attempt, BranchEnding, Fan
+from queuety_async.store.batch import Operation
+from queuety_async.store.messages import Fenced
+from queuety_async.store.shard import Shard
+
+
+class MeteredFan(Fan):
+    """`allowance` is the cost that its branches may still run up."""
+
+    allowance: float
+
+
+class QueuedLetter(msgspec.Struct, array_like=True):
+    cause: int
+    event: str
+    at_ms: int
+    visit: int
+    payload: Fields
+    carrier: str
+
+
+Mail: TypeAlias = tuple[int, list[QueuedLetter]]
+
+_MAIL = Operation[Mail | None]("read_mail", Mail | None)
+_FINISH_BRANCH = Operation[Fenced]("finish_branch", Fenced, routes=True, patient=True)
+
+
+def finish_branch(
+    shard: Shard, attempt: Attempt, seat: int, ending: BranchEnding
+) -> Future[Fenced]:
+    keys, lanes = effects.declare(shard, ending.effects or ())
+    keys += shard.keys.run(attempt.id)
+    return shard.call(_FINISH_BRANCH, (attempt, seat, ending), keys, (attempt.lane, *lanes))
+
+
+async def mail(shard: Shard, run_id: str, events: Iterable[str]) -> Mail:
+    found = await shard.call(_MAIL, (run_id, dict.fromkeys(events, True)), shard.keys.run(run_id))
+    return found or (0, [])
