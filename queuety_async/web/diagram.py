@@ -17,7 +17,7 @@ Move: TypeAlias = tuple[str, str]
 
 # No state can have an empty name.
 ANYWHERE = ""
-LINE = 15
+LINE, MOST_ARROWS = 15, 200
 _NOT_MOVES = ("machine_migrated", "workflow_rewound", "compensation_")
 _LONGEST, _MOST_LINES = 34, 5
 # Text is monospaced, so its width is known without a browser.
@@ -50,6 +50,7 @@ class Picture(NamedTuple):
     size: Size
     nodes: list[Node]
     arrows: list[Arrow]
+    is_part: bool = False
 
 
 class Journey(NamedTuple):
@@ -76,19 +77,40 @@ def follow(events: Iterable[TimelineEvent], definition: Definition) -> Journey:
     return Journey(current, entered, moves)
 
 
-def draw(definition: Definition, moves: Counter[Move]) -> tuple[Picture, Counter[Move]]:
+def draw(definition: Definition, journey: Journey) -> tuple[Picture, Counter[Move]]:
     """The picture, and how often each of its arrows was taken."""
     labels, taken = _labels(definition), Counter[Move]()
-    for (source, target), count in moves.items():
+    for (source, target), count in journey.moves.items():
         if source in definition.by_name and target in definition.by_name:
             shared = (source, target) not in labels and (ANYWHERE, target) in labels
             taken[ANYWHERE if shared else source, target] += count
     # A workflow's step can jump to any other, which no table shows.
     labels |= dict.fromkeys(sorted(taken.keys() - labels.keys()), ("jump",))
-    states = list(_states(definition))
+    states, top = list(_states(definition)), definition.initial
+    if is_part := len(labels) > MOST_ARROWS:
+        centre = journey.current if journey.current in definition.by_name else top
+        labels = _nearest(labels, centre)
+        kept = {centre, *(name for move in labels for name in move)}
+        states = [state for state in states if state.name in kept]
+        top = top if top in kept else states[0].name
     if any(source == ANYWHERE for source, _ in labels):
         states.append(_State(ANYWHERE, None, ""))
-    return _picture(tuple(states), definition.initial, tuple(labels.items())), taken
+    return _picture(tuple(states), top, tuple(labels.items()))._replace(is_part=is_part), taken
+
+
+def _nearest(labels: dict[Move, tuple[str, ...]], centre: str) -> dict[Move, tuple[str, ...]]:
+    """A huge graph is slow to lay out and no use to look at, so take the part around a state."""
+    touching = defaultdict(list)
+    for move in labels:
+        for name in move:
+            touching[name].append(move)
+    reached, kept = [centre], set[Move]()
+    for name in reached:
+        for move in touching.pop(name, ()):
+            if len(kept) < MOST_ARROWS:
+                kept.add(move)
+                reached += move
+    return {move: lines for move, lines in labels.items() if move in kept}
 
 
 def _states(definition: Definition) -> Iterator[_State]:

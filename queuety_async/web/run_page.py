@@ -60,10 +60,12 @@ async def run_page(request: Request, run: Run) -> Reply:
         run.read("timeline", 1, at - 1),
         run.read("artifacts"),
     )
-    (selected,) = shown
+    if not (shown and window):
+        raise NotFound(f"this {run.kind} has just been deleted.")
+    selected = shown[0]
     earlier = [event for event in window if event.id <= at]
     journey = diagram.follow(earlier, definition)
-    picture, taken = diagram.draw(definition, journey.moves)
+    picture, taken = diagram.draw(definition, journey)
     diff = changes(selected.state_before or {}, selected.state_after or {})
     return page(
         request,

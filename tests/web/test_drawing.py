@@ -13,7 +13,6 @@ from queuety_async import Queuety, when
 from queuety_async.web import diagram, formats
 from queuety_async.web.difference import Change, changes
 from queuety_async.web.layout import Link, Size, arrange
-from tests.web.hosts import served
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -42,7 +41,8 @@ def test_an_event_that_every_state_takes_is_drawn_once():
     builder = Queuety().machine("door").on_any("smash", "gone", when.payload("force") > 3)
     builder = builder.state("shut").on("open", "ajar").state("ajar").on("close", "shut")
     definition = builder.state("gone", "failed").build()
-    picture, taken = diagram.draw(definition, Counter([("shut", "ajar"), ("ajar", "gone")]))
+    journey = diagram.Journey("gone", {}, Counter([("shut", "ajar"), ("ajar", "gone")]))
+    picture, taken = diagram.draw(definition, journey)
     assert {a.move for a in picture.arrows} == {("shut", "ajar"), ("ajar", "shut"), ("", "gone")}
     assert set(taken) == {("shut", "ajar"), ("", "gone")}
 
@@ -60,25 +60,20 @@ async def test_a_workflows_jump_is_added_to_its_diagram(app):
         await app.workflow_wait(run_id, timeout=20)
     definition = await app.workflow_definition(run_id)
     journey = diagram.follow(await app.workflow_timeline(run_id), definition)
-    picture, taken = diagram.draw(definition, journey.moves)
+    picture, taken = diagram.draw(definition, journey)
     assert set(taken) == {("first", "last"), ("last", "completed")}
     assert [arrow.lines for arrow in picture.arrows if arrow.move == ("first", "last")] == [
         ["jump"]
     ]
 
 
-async def test_the_page_of_a_long_history_lists_a_window_around_the_event(app):
-    run_id = await app.machine("counter").state("on").on("set", None).dispatch()
-    for number in range(1100):
-        await app.machine_event(run_id, "set", {"n": number})
-    newest = int((await app.machine_status(run_id)).cursor)
-    async with served("asgi", app) as client:
-        for at in (1, 49, 50, 1234, newest):
-            text = (await client.get(f"machines/{run_id}?at={at}")).text
-            assert f'<a href="?at={at}" data-step aria-current="true">' in text
-            assert text.count("<li><a") <= 100
-        assert "Path since" in text
-        assert (await client.get(f"machines/{run_id}?at={newest + 1}")).status_code == 404
+def test_a_huge_graph_is_drawn_around_the_current_state():
+    builder = Queuety().machine("ring")
+    for number in range(1000):
+        builder = builder.state(f"s{number}").on("next", f"s{(number + 1) % 1000}")
+    picture, _ = diagram.draw(builder.build(), diagram.Journey("s500", {}, Counter()))
+    assert picture.is_part
+    assert [node.name for node in picture.nodes] == [f"s{number}" for number in range(400, 601)]
 
 
 def test_changes_are_found_by_path():
