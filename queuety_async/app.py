@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from types import MappingProxyType
-from typing import Any, Self, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
 
 import anyio
 
@@ -13,12 +13,15 @@ from queuety_async.jobs.budget_calls import BudgetCalls
 from queuety_async.jobs.calls import JobCalls
 from queuety_async.jobs.queue_calls import QueueCalls
 from queuety_async.jobs.schedules import ScheduleCalls
+from queuety_async.kernel.door import Door
 from queuety_async.kernel.runtime import Middleware, Runtime, Startable
+from queuety_async.kernel.stalls import warn_of_stalled_waits
 from queuety_async.machines.calls import MachineCalls
 from queuety_async.machines.control_calls import MachineControlCalls
 from queuety_async.model import checks, limits
 from queuety_async.model.checks import Duration
 from queuety_async.model.errors import ConfigurationError
+from queuety_async.store.background import detached, stop
 from queuety_async.store.keys import check_namespace
 from queuety_async.store.server import Server, locate
 from queuety_async.store.settings import Durability, Settings
@@ -73,51 +76,57 @@ class Queuety(
         self._lifespan = lifespan
         self._runtime = Runtime()
         self._schedules = {}
-        self._entries = 0
         self._exits = AsyncExitStack()
-        self._door: tuple[asyncio.AbstractEventLoop, asyncio.Lock] | None = None
-
-    def _lock(self) -> asyncio.Lock:
-        loop = asyncio.get_running_loop()
-        if self._door is None or self._door[0] is not loop:
-            if self._entries:
-                raise ConfigurationError("the app is still entered on another event loop.")
-            self._door = (loop, asyncio.Lock())
-        return self._door[1]
+        self._door = Door()
 
     async def __aenter__(self) -> Self:
-        async with self._lock():
-            if not self._entries:
+        async with self._door.passing():
+            if not self._door.entries:
                 await self._open()
-            self._entries += 1
+            self._door.entries += 1
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        lock = self._lock()
-        with anyio.CancelScope(shield=True):
-            await lock.acquire()
-        try:
-            self._entries -= 1
-            if not self._entries:
+        async with self._door.passing(shielded=True):
+            self._door.entries -= 1
+            if not self._door.entries:
                 # Not shielded here: the lifespan may hold cancel scopes, which must close in order.
                 await self._exits.aclose()
-        finally:
-            lock.release()
+
+    if not TYPE_CHECKING:  # Type checkers go on refusing a plain `with`.
+
+        def __enter__(self):
+            raise ConfigurationError(
+                "the app is entered with `async with`. From synchronous code, use asyncio.run or "
+                "anyio.from_thread.start_blocking_portal."
+            )
+
+        def __exit__(self, *_): ...
 
     async def _open(self) -> None:
         runtime = self._runtime
         async with AsyncExitStack() as exits:
-            runtime.open_store = await Store.open(self._locate(), self._settings)
-            exits.push_async_callback(self._close_store, runtime.open_store)
+            runtime.open_store = store = await Store.open(self._locate(), self._settings)
+            watch = detached(warn_of_stalled_waits(store), "queuety stalled waits")
+            exits.push_async_callback(self._close_store, store, watch)
             if self._lifespan:
-                arguments = (self,) if inspect.signature(self._lifespan).parameters else ()
-                runtime.deps = await exits.enter_async_context(self._lifespan(*arguments))
+                runtime.deps = await exits.enter_async_context(self._make_deps(self._lifespan))
             self._exits = exits.pop_all()
 
-    async def _close_store(self, store: Store) -> None:
+    def _make_deps(self, lifespan: Lifespan) -> AbstractAsyncContextManager[Any]:
+        made = lifespan(self) if inspect.signature(lifespan).parameters else lifespan()
+        if not isinstance(made, AbstractAsyncContextManager):
+            raise ConfigurationError(
+                "lifespan must make an async context manager. Write it as an `async def` that "
+                "yields, and decorate it with @contextlib.asynccontextmanager."
+            )
+        return made
+
+    async def _close_store(self, store: Store, watch: asyncio.Task[None]) -> None:
         self._runtime.open_store = self._runtime.deps = None
         self._runtime.fan_outs.clear()
         with anyio.CancelScope(shield=True):
+            await stop(watch)
             await store.close()
 
     def worker(

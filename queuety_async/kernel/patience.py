@@ -6,10 +6,11 @@ from collections.abc import Awaitable, Callable
 from types import TracebackType
 from typing import Self
 
+from queuety_async.kernel import stalls
 from queuety_async.model import checks
 from queuety_async.model.checks import Duration
 from queuety_async.model.errors import QueuetyError, WaitTimeout
-from queuety_async.store.shard import NUMBER, Shard
+from queuety_async.store.shard import Shard
 
 # Even with no time to wait, what has already happened is looked up.
 _FIRST_LOOK_SECONDS = 1.0
@@ -55,10 +56,10 @@ class Patience:
     async def _diagnose(self) -> str:
         with contextlib.suppress(TimeoutError, QueuetyError):
             async with asyncio.timeout(0.25):
-                workers = await self._shard.read(NUMBER, "ZCOUNT", "workers", "(0", "+inf")
-                advice = (
-                    " No worker is running: use `async with app.worker()`, or run "
-                    "`python -m queuety_async.worker module:app`."
+                found = await asyncio.gather(
+                    self._describe(),
+                    stalls.missing_workers(self._shard),
+                    stalls.holds(self._shard),
                 )
-                return await self._describe() + ("" if workers else advice)
+                return " ".join([found[0], *found[1], *found[2]])
         return "the wait is not over, and Redis does not say why."

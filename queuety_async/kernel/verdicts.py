@@ -11,7 +11,7 @@ from queuety_async.kernel.context import Context
 from queuety_async.kernel.handlers import Handler, Mismatch, Schema, code_for_transitions
 from queuety_async.kernel.invoking import through_middleware
 from queuety_async.kernel.runtime import Runtime
-from queuety_async.model import codec
+from queuety_async.model import checks, codec
 from queuety_async.model.codec import Fields
 from queuety_async.model.enums import RejectReason
 from queuety_async.model.errors import InvalidValue
@@ -95,6 +95,15 @@ def _validate(schema: Schema, payload: Fields) -> Fields:
         raise Mismatch(f"{error} (schema {schema.name})", "event_payload") from None
 
 
+def to_answer(returned: object) -> bool:
+    """A check that was never awaited is truthy, and would let everything through."""
+    if inspect.isawaitable(returned):
+        if inspect.iscoroutine(returned):
+            returned.close()
+        raise InvalidValue(f"a guard returns true or false, not {checks.shown(returned)}.")
+    return bool(returned)
+
+
 async def _allows(
     runtime: Runtime, guard: Handler, transition: Transition, question: Question, payload: Fields
 ) -> bool:
@@ -113,8 +122,8 @@ async def _allows(
         return await answer if inspect.isawaitable(answer) else answer
 
     if not (guard.takes_ctx or runtime.middleware):
-        return bool(await call())
+        return to_answer(await call())
     ctx = Context(runtime, None, kind="guard", handler=guard.name, run_id=view.id, visit=view.visit)
     if guard.takes_ctx:
         arguments["ctx"] = ctx
-    return bool(await through_middleware(runtime, ctx, call))
+    return to_answer(await through_middleware(runtime, ctx, call))

@@ -25,7 +25,13 @@ async def describe(runtime: Runtime, shard: Shard, run_id: str) -> str:
     view = await statuses.read_view(shard, run_id, with_state=False)
     definition = await runtime.definition(shard, view.definition)
     status = statuses.SHOWN_STATUS[view.status]
-    return f"{definition.name} {run_id!r} is {status} {statuses.where(view, definition)}."
+    summary = f"{definition.name} {run_id!r} is {status} {statuses.where(view, definition)}."
+    if view.status != "waiting":
+        return summary
+    state = definition.by_name[view.state]
+    events = state.collects if definition.outline else definition.events_by_state[view.state]
+    awaited = [repr(event) for event in events] + ["a timer"] * bool(state.timers)
+    return f"{summary} It waits for {' or '.join(awaited)}." if awaited else summary
 
 
 async def _look(shard: Shard, run_id: str, wanted: str) -> tuple[RunView, bool]:

@@ -61,9 +61,13 @@ class MachineBuilder(Builder):
         terminal = None
         if terminal_status is not None:
             what = f"the terminal status of {name!r}"
-            terminal = checks.choice(terminal_status, StateMachineStatus, what, DefinitionError)
-            if terminal not in ENDED:
-                raise DefinitionError(f"{what} must be completed, failed or cancelled.")
+            word = terminal_status.lower() if isinstance(terminal_status, str) else None
+            if word not in ENDED:
+                raise DefinitionError(
+                    f"{what} must be completed, failed or cancelled, "
+                    f"not {checks.shown(terminal_status)}."
+                )
+            terminal = StateMachineStatus(word)
         return self._with("state", _name(name, "a state's name"), terminal)
 
     def action(self, handler: Any, payload: Any = None) -> Self:
@@ -158,6 +162,11 @@ class MachineBuilder(Builder):
         if target is None and enqueue is None:
             raise DefinitionError("after() with no target and no enqueue= would do nothing.")
         if isinstance(duration, str):
+            if duration[:1].isdigit():
+                raise DefinitionError(
+                    f"after() takes seconds or a timedelta, not {duration!r}. A string names the "
+                    "state key that holds the duration."
+                )
             timer = Timer(_target(target), key=_state_key(duration, "the key of a duration"))
         else:
             after_ms = checks.milliseconds(duration, "the duration of after()", DefinitionError)

@@ -152,6 +152,7 @@ def to_policy(options: Mapping[str, Any], owner: str) -> Policy:
         what = f"{option} of {owner}"
         if option not in Options.__annotations__:
             hint = checks.near_match(option, Options.__annotations__)
+            hint = hint or f" The options are {checks.listed(Options.__annotations__)}."
             raise error(f"{owner} has no option {option!r}.{hint}")
         match option:
             case _ if value is None:

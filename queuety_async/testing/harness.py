@@ -89,7 +89,7 @@ class Harness:
 
 @contextlib.contextmanager
 def _redirected(app: Queuety, url: str | None, deps: Any) -> Iterator[None]:
-    if app._entries:
+    if app._door.entries:
         raise ConfigurationError("the harness enters the app itself, so do not enter it first.")
     saved = app._locate, app._settings, app._lifespan
     with tempfile.TemporaryDirectory(prefix="queuety-") as folder:

@@ -82,6 +82,7 @@ BAD_GRAPHS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:a builder of .* was discarded")
 @pytest.mark.parametrize("message", BAD_GRAPHS)
 def test_a_bad_graph_is_refused_with_its_cause(message):
     with pytest.raises(DefinitionError, match=message):
