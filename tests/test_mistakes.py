@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import threading
+import warnings
 
 import pytest
 import structlog
@@ -82,6 +83,30 @@ async def test_a_guard_that_does_not_await_its_check_lets_nothing_through(app):
     with pytest.raises(EventRejected, match="`await` missing"):
         await app.machine_event(machine_id, "close")
     assert (await app.machine_status(machine_id)).current_state == "open"
+
+
+def test_a_discarded_builder_warns_at_the_line_that_dropped_it():
+    refund = Queuety().workflow("refund").then(count)
+    with pytest.warns(RuntimeWarning, match="'refund' was discarded") as caught:
+        refund.wait_for_approval().delay(60)
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_a_discarded_idempotency_key_warns():
+    ticket = waiting(Queuety())
+    with pytest.warns(RuntimeWarning, match="discarded"):
+        ticket.idempotency_key("mail-7")
+
+
+async def test_builders_that_are_extended_or_used_do_not_warn(app):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        ticket = waiting(app)
+        ticket = ticket.on_any("comment", None)
+        await ticket.version("v2").dispatch()
+        await ticket.idempotency_key("mail-7").dispatch()
+        await ticket.version("v3").find("mail-7")
+    assert not [warning for warning in caught if "discarded" in str(warning.message)]
 
 
 async def test_a_call_on_an_app_that_was_never_entered_says_how_to_enter_it():
@@ -189,6 +214,15 @@ async def test_a_misspelt_event_from_an_action_fails_with_the_near_match(h):
         return "clasified"
 
     failed = await h.app.machine_wait(await working(h.app, misspell).dispatch())
+    assert "Did you mean 'classified'" in failed.error_message
+
+
+async def test_a_misspelt_event_for_a_childs_ending_fails_the_parent(h):
+    @h.app.action(max_attempts=1)
+    async def delegate(ctx):
+        ctx.start(h.app.workflow("report").then(count), on_done="clasified")
+
+    failed = await h.app.machine_wait(await working(h.app, delegate).dispatch())
     assert "Did you mean 'classified'" in failed.error_message
 
 

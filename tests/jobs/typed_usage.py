@@ -44,3 +44,17 @@ async def use(ctx: Context) -> None:
     await add.with_options(delay=1).enqueue(1, c=2)  # type: ignore[call-arg]
     await add("one")  # type: ignore[arg-type]
     add.with_options(max_attempts="many")  # type: ignore[arg-type]
+
+
+class Mailer:
+    sender: str
+
+
+@app.job
+async def sign(ctx: Context[Mailer], text: str) -> str:
+    assert_type(ctx.deps, Mailer)
+    return text + ctx.deps.sender
+
+
+async def use_typed_deps() -> None:
+    assert_type(await (await sign.enqueue("Yours, ")).result(), str)
