@@ -9,6 +9,7 @@ from collections import Counter
 import psutil
 
 from queuety_async import QueuetyError
+from queuety_async.cli.exits import UNAVAILABLE
 from queuety_async.store import upkeep
 from tests.chaos.checker import Checker, leaked
 from tests.chaos.load import Load
@@ -117,7 +118,7 @@ class Run:
             # One that was killed on purpose has been replaced. One may also have found Redis away
             # as it started, and a supervisor would start it again.
             for place, worker in enumerate(workers):
-                if worker.poll() == 1 and place:
+                if worker.poll() == UNAVAILABLE and place:
                     self._deployment.replace_worker(place)
                 elif worker.poll() is not None:
                     self._violate(f"a worker exited with {worker.returncode}")
