@@ -45,6 +45,7 @@ async def fork(runtime: Runtime, run_id: str, at_event: int | None) -> str:
         # An action's result and its event are one step: between them, a copy would wait for ever.
         event_id += 1
         past = await (await History.open(runtime, run_id, event_id)).replayed()
+    statuses.check_is_machine(run_id, past.definition)
     plan = Start(
         past.definition_id,
         past.state_name,

@@ -1,6 +1,8 @@
 """Turn an exception into the structured error that timelines, jobs and `on_error` get."""
 
+import itertools
 import traceback
+from pathlib import Path
 
 from queuety_async.model import codec
 from queuety_async.model.errors import QueuetyError
@@ -14,8 +16,14 @@ class NeverFits(QueuetyError):
     """The work costs more than one of its budgets can ever hold."""
 
 
+def _is_ours(frame: traceback.FrameSummary) -> bool:
+    return Path(frame.filename).is_relative_to(Path(__file__).parent.parent)
+
+
 def describe(error: BaseException) -> dict[str, str]:
     summary = traceback.TracebackException.from_exception(error)
+    # The way from the worker to the handler is the same each time, and tells its author nothing.
+    summary.stack[:] = itertools.dropwhile(_is_ours, summary.stack)
     return {
         "message": codec.printable(str(summary) or type(error).__name__, 4_000),
         "class": type(error).__name__,

@@ -23,7 +23,16 @@ async def read_view(shard: Shard, run_id: str, with_state: bool = True) -> RunVi
 
 
 async def status_of(runtime: Runtime, shard: Shard, view: RunView) -> MachineStatus:
-    return to_status(view, await runtime.definition(shard, view.definition))
+    definition = await runtime.definition(shard, view.definition)
+    check_is_machine(view.id, definition)
+    return to_status(view, definition)
+
+
+def check_is_machine(run_id: str, definition: Definition) -> None:
+    """A workflow's generated states mean nothing to its user."""
+    if definition.kind != "machine":
+        advice = f"{run_id!r} is a workflow, not a machine; use the workflow calls for it."
+        raise MachineNotFound(run_id, advice)
 
 
 def error_message(view: RunView) -> str | None:

@@ -11,7 +11,7 @@ from queuety_async.machines.builder import MachineBuilder
 from queuety_async.model import checks
 from queuety_async.model.checks import Duration
 from queuety_async.model.enums import StateMachineStatus
-from queuety_async.model.errors import DefinitionError
+from queuety_async.model.errors import DefinitionError, MachineNotFound
 from queuety_async.model.policy import Options
 from queuety_async.model.records import (
     Artifact,
@@ -26,7 +26,6 @@ from queuety_async.model.records import (
 )
 from queuety_async.model.table import Definition
 from queuety_async.model.timeline import EVENT_TYPES
-from queuety_async.store import runs
 
 Source = TypeVar("Source", bound=Callable[..., Any])
 
@@ -123,9 +122,16 @@ class MachineCalls(Calls):
 
     async def machine_status(self, machine_id: str) -> MachineStatus | None:
         """None for an unknown id."""
-        shard = self._runtime.store.shard_of(machine_id)
-        found = await runs.read(shard, machine_id) if shard else None
-        return await statuses.status_of(self._runtime, shard, found[0]) if shard and found else None
+        try:
+            shard = self._runtime.shard_of_run(machine_id)
+            view = await statuses.read_view(shard, machine_id)
+            return await statuses.status_of(self._runtime, shard, view)
+        except MachineNotFound:
+            return None
+
+    async def _machine(self, machine_id: str) -> str:
+        statuses.check_is_machine(machine_id, await self.machine_definition(machine_id))
+        return machine_id
 
     async def machine_definition(self, machine_id: str) -> Definition:
         """The table that the machine is pinned to."""
@@ -155,11 +161,12 @@ class MachineCalls(Calls):
         self, machine_id: str, limit: int = 100, offset: int = 0, *, with_state: bool = True
     ) -> list[TimelineEvent]:
         """Oldest first. Ids count from 1, so `offset` is also the id to read after."""
-        return await inspection.timeline(self._runtime, machine_id, limit, offset, with_state)
+        run_id = await self._machine(machine_id)
+        return await inspection.timeline(self._runtime, run_id, limit, offset, with_state)
 
     async def machine_trace(self, machine_id: str, *, with_state: bool = True) -> MachineTrace:
         """The whole history. Without `with_state`, events carry no copies of the state."""
-        return await inspection.trace(self._runtime, machine_id, with_state)
+        return await inspection.trace(self._runtime, await self._machine(machine_id), with_state)
 
     async def machine_state_at(self, machine_id: str, event_id: int) -> dict[str, Any] | None:
         return await inspection.state_at(self._runtime, machine_id, event_id)

@@ -13,13 +13,20 @@ class Edge(NamedTuple):
     label: str
 
 
+def _in_largest_unit(milliseconds: int) -> str:
+    for unit, size in (("d", 86_400_000), ("h", 3_600_000), ("min", 60_000)):
+        if milliseconds % size == 0:
+            return f"{milliseconds // size} {unit}"
+    return f"{milliseconds / 1000:.10g} s"
+
+
 def _edges_from(state: State) -> Iterator[tuple[str | None, str]]:
     for each in state.transitions:
         guard = each.guard or each.label
         marks = (f" [{guard}]" if guard else "") + (" (interrupt)" if each.interrupt else "")
         yield each.target, each.event + marks
     for timer in state.timers:
-        duration = timer.key or f"{(timer.after_ms or 0) / 1000:.10g} s"
+        duration = timer.key or _in_largest_unit(timer.after_ms or 0)
         yield timer.target, f"after {duration}" + (f" / {timer.job.handler}" if timer.job else "")
     if state.on_error:
         yield state.on_error, "error"

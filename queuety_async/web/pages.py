@@ -139,6 +139,6 @@ async def find(request: Request) -> Reply:
     if await app.job_status(text):
         return redirect(f"jobs/{text}")
     for builder in app.registered.values():
-        if run_id := await builder.find(text):  # type: ignore[attr-defined]
+        if run_id := await builder.find(text):
             return redirect(f"{builder.build().kind}s/{run_id}")
     raise NotFound(f"no machine, workflow or job has the id or key {checks.shown(text)}.")

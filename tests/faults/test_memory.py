@@ -62,7 +62,9 @@ async def test_oversized_and_deep_values_are_refused_under_a_memory_cap(spawn, s
     assert (await subject.app.queue_stats()).pending == 0
 
 
-async def test_a_full_redis_refuses_producers_and_lets_a_worker_drain_it(server, subject, subject_at):
+async def test_a_full_redis_refuses_producers_and_lets_a_worker_drain_it(
+    server, subject, subject_at
+):
     app, ran, accepted = subject.app, [], []
     subject.release()
 
