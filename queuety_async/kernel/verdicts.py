@@ -108,14 +108,19 @@ async def _allows(
     runtime: Runtime, guard: Handler, transition: Transition, question: Question, payload: Fields
 ) -> bool:
     view = question.view
-    arguments = guard.arguments(
-        {
-            "state": codec.public(codec.decode(view.data)) if guard.reads_state else None,
-            "event": question.event,
-            "event_payload": codec.from_fields(payload),
-            "payload": codec.decode(transition.guard_payload),
-        }
-    )
+    offered = {
+        "state": codec.public(codec.decode(view.data)) if guard.reads_state else None,
+        "event": question.event,
+        "event_payload": codec.from_fields(payload),
+        "payload": codec.decode(transition.guard_payload),
+    }
+    return await ask_guard(runtime, guard, offered, view.id, view.visit)
+
+
+async def ask_guard(
+    runtime: Runtime, guard: Handler, offered: dict[str, Any], run_id: str, visit: int
+) -> bool:
+    arguments = guard.arguments(offered)
 
     async def call() -> Any:
         answer = guard.function()(**arguments)
@@ -123,7 +128,7 @@ async def _allows(
 
     if not (guard.takes_ctx or runtime.middleware):
         return to_answer(await call())
-    ctx = Context(runtime, None, kind="guard", handler=guard.name, run_id=view.id, visit=view.visit)
+    ctx = Context(runtime, None, kind="guard", handler=guard.name, run_id=run_id, visit=visit)
     if guard.takes_ctx:
         arguments["ctx"] = ctx
     return to_answer(await through_middleware(runtime, ctx, call))

@@ -46,6 +46,11 @@ class Changes(msgspec.Struct, array_like=True):
         return output
 
 
+def public_updates(output: Mapping[str, Any]) -> dict[str, Any]:
+    """Keys that are not text stay, for `to_changes` to refuse."""
+    return {k: v for k, v in output.items() if not (isinstance(k, str) and k[:1] == "_")}
+
+
 def to_changes(updates: Mapping[str, Any], what: str) -> Changes:
     assign, extend, remove = {}, {}, []
     for key, value in updates.items():

@@ -66,6 +66,7 @@ class Fan(msgspec.Struct):
     window: int
     lanes: list[str]
     join: str
+    allowance: float
 
 
 class BranchOutcome(msgspec.Struct, omit_defaults=True):
@@ -124,7 +125,6 @@ _HOLD = Operation[Fenced]("hold_action", Fenced, routes=True, patient=True)
 _RECORD = Operation[Fenced]("record_attempt", Fenced, routes=True, patient=True)
 _COMPLETE = Operation[Completion]("complete_action", Completion, routes=True, patient=True)
 _FAIL = Operation[Fenced]("fail_action", Fenced, routes=True, patient=True)
-_FINISH_BRANCH = Operation[Fenced]("finish_branch", Fenced, routes=True, patient=True)
 _JUDGE = Operation[Judging]("judge_run", Judging, routes=True, patient=True)
 
 
@@ -148,12 +148,6 @@ def complete(
     keys += shard.keys.run(attempt.id)
     lanes += result.fan.lanes if result.fan else ()
     return shard.call(_COMPLETE, (attempt, result, verdict), keys, (attempt.lane, *lanes))
-
-
-def finish_branch(shard: Shard, attempt: Attempt, ending: BranchEnding) -> Future[Fenced]:
-    keys, lanes = effects.declare(shard, ending.effects or ())
-    keys += shard.keys.run(attempt.id)
-    return shard.call(_FINISH_BRANCH, (attempt, ending), keys, (attempt.lane, *lanes))
 
 
 def fail(shard: Shard, attempt: Attempt, failure: Failure) -> Future[Fenced]:

@@ -1,12 +1,10 @@
 """Operations on runs for their senders and operators."""
 
 from asyncio import Future
-from collections.abc import Iterable
 from typing import Literal, TypeAlias
 
 import msgspec
 
-from queuety_async.model.codec import Fields
 from queuety_async.model.notes import Record, StoredChunk
 from queuety_async.model.updates import Changes
 from queuety_async.store.batch import Operation
@@ -55,17 +53,6 @@ class StoredArtifact(msgspec.Struct, array_like=True):
     content: str
 
 
-class QueuedLetter(msgspec.Struct, array_like=True):
-    cause: int
-    event: str
-    at_ms: int
-    visit: int
-    payload: Fields
-
-
-Mail: TypeAlias = tuple[int, list[QueuedLetter]]
-
-_MAIL = Operation[Mail | None]("read_mail", Mail | None)
 _REWIND = Operation[bool]("rewind_run", bool, adds_work=True, routes=True)
 _START = Operation[Starting]("start_run", Starting, adds_work=True, routes=True)
 _SEND = Operation[Delivery]("send_event", Delivery, adds_work=True, routes=True)
@@ -131,10 +118,6 @@ def migrate(shard: Shard, run_id: str, plan: Migration) -> Future[list[str]]:
 
 def rewind(shard: Shard, run_id: str, rev: int, state: str, changes: Changes) -> Future[bool]:
     return shard.call(_REWIND, (run_id, rev, state, changes), shard.keys.run(run_id))
-
-
-def mail(shard: Shard, run_id: str, events: Iterable[str]) -> Future[Mail | None]:
-    return shard.call(_MAIL, (run_id, dict.fromkeys(events, True)), shard.keys.run(run_id))
 
 
 def write_artifact(

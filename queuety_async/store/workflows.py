@@ -8,16 +8,10 @@ import msgspec
 
 from queuety_async.model.codec import Fields
 from queuety_async.store import effects
-from queuety_async.store.actions import Attempt, BranchEnding, Fan
+from queuety_async.store.actions import Attempt, BranchEnding
 from queuety_async.store.batch import Operation
 from queuety_async.store.messages import Fenced
 from queuety_async.store.shard import Shard
-
-
-class MeteredFan(Fan):
-    """`allowance` is the cost that its branches may still run up."""
-
-    allowance: float
 
 
 class QueuedLetter(msgspec.Struct, array_like=True):

@@ -133,7 +133,7 @@ class ActionWork(Work):
         result = self.result_of(returned)
         self.take_trace(returned)
         if self.ctx:
-            result.report, result.effects = self.report(), await self.effects()
+            result.report, result.effects = self.report(), self.effects()
             result.children, result.carrier = self.ctx._children or None, self.ctx._next_carrier
         await self.commit(result)
 

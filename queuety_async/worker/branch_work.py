@@ -11,13 +11,13 @@ from queuety_async.kernel.verdicts import LacksCode
 from queuety_async.model import codec
 from queuety_async.model.errors import InvalidValue, Permanent
 from queuety_async.model.timeline import branch_id
-from queuety_async.model.updates import to_changes
+from queuety_async.model.updates import public_updates, to_changes
 from queuety_async.store import actions, workflows
 from queuety_async.store.actions import BranchEnding, BranchOutcome, Loaded
 from queuety_async.store.messages import Effect, Listener
 from queuety_async.worker.step_work import StepWork
 from queuety_async.workflows import children, fan_out
-from queuety_async.workflows.stage import Stage, public_updates, step_output
+from queuety_async.workflows.stage import Stage, step_output
 
 _SHARED_SECONDS = 5
 _LARGEST_COPIED = 16_384
@@ -143,7 +143,7 @@ class BranchWork(StepWork):
         self.take_trace(returned)
         outcome = self._outcome("succeeded", codec.encode(output, what), self.declared_cost())
         attached = self.ctx._children if self.ctx else None
-        forget, effects = self._remembered or None, await self.effects()
+        forget, effects = self._remembered or None, self.effects()
         await self._end(BranchEnding(outcome, None, forget, effects, attached or None))
 
     async def fail(self, error: dict[str, str] | None, delay_ms: int | None) -> None:

@@ -106,9 +106,7 @@ class JobWork(Work):
         used_ctx = ctx and (ctx._effects or ctx._report or self._has_recorded)
         if used_ctx or self._spec.key or self.stored_detail or self.history:
             detail = Detail(self.number, self.duration_us, msgspec.Raw(encoded), self.failures)
-            return await self._finish(
-                self._ending("completed", detail, effects=await self.effects())
-            )
+            return await self._finish(self._ending("completed", detail, effects=self.effects()))
         # With nothing to clean up, it shares one operation with the others that just ended.
         brief = f"[1,{self.duration_us},{encoded}]"
         return jobs.complete(self.shard, self.token, self.lane, self.entry, self.ref, brief)

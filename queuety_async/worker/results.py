@@ -5,7 +5,7 @@ from typing import Any
 
 from queuety_async.model import checks, codec
 from queuety_async.model.errors import InvalidValue
-from queuety_async.model.updates import Changes, to_changes
+from queuety_async.model.updates import Changes, public_updates, to_changes
 from queuety_async.store.actions import Result
 
 _WHAT = "the action's result"
@@ -23,8 +23,7 @@ def to_result(returned: Any) -> Result:
                 f"not {checks.shown(returned)}."
             )
         returned = codec.as_object(returned, _WHAT)
-    updates = {k: v for k, v in returned.items() if not (isinstance(k, str) and k[:1] == "_")}
-    result = Result(to_changes(updates, _WHAT))
+    result = Result(to_changes(public_updates(returned), _WHAT))
     if returned.get("_event") is not None:
         result.event = checks.name(returned["_event"], "_event")
         if returned.get("_event_payload") is not None:

@@ -217,7 +217,7 @@ class Work(Task):
             self._stopped = "revoked"
             raise AttemptStopped(f"{self.handler.title} was interrupted, or lost its lease.")
 
-    async def effects(self) -> list[Effect] | None:
+    def effects(self) -> list[Effect] | None:
         """What `ctx` collected, once the definitions that it starts are in Redis."""
         if not self.ctx or not self.ctx._effects:
             return None

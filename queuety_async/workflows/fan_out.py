@@ -17,9 +17,8 @@ from queuety_async.model.errors import Permanent
 from queuety_async.model.policy import Policy
 from queuety_async.model.steps import Step
 from queuety_async.store import runs
-from queuety_async.store.actions import Result
+from queuety_async.store.actions import Fan, Result
 from queuety_async.store.keys import lane_name
-from queuety_async.store.workflows import MeteredFan
 from queuety_async.workflows import children
 from queuety_async.workflows.places import state_name
 from queuety_async.workflows.stage import Stage, check_guardrail
@@ -161,7 +160,7 @@ async def open_fan(stage: Stage) -> Result:
     need = left if step.mode == "settled" else needed(step, len(found)) - (len(found) - left)
     result = stage.go("", private)
     result.target, result.effects = None, effects
-    result.fan = MeteredFan(
+    result.fan = Fan(
         total=left,
         need=need,
         tolerate=left if step.mode == "settled" else left - need,

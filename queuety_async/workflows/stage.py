@@ -18,7 +18,7 @@ from queuety_async.model import checks, codec
 from queuety_async.model.errors import InvalidValue, Permanent
 from queuety_async.model.steps import Step
 from queuety_async.model.table import Definition
-from queuety_async.model.updates import REMOVE, Append, Changes, append, to_changes
+from queuety_async.model.updates import REMOVE, Append, Changes, append, public_updates, to_changes
 from queuety_async.store.actions import Loaded, Result
 from queuety_async.store.shard import Shard
 from queuety_async.workflows.places import place_of, start_of
@@ -42,10 +42,6 @@ def step_output(returned: Any) -> Mapping[str, Any]:
     if codec.attributes(returned) is None:
         raise InvalidValue(f"a step returns a dict or None, not {checks.shown(returned)}.")
     return codec.as_object(returned, "the step's result")
-
-
-def public_updates(output: Mapping[str, Any]) -> dict[str, Any]:
-    return {k: v for k, v in output.items() if not (isinstance(k, str) and k.startswith("_"))}
 
 
 def apply(state: dict[str, Any], updates: Mapping[str, Any]) -> dict[str, Any]:

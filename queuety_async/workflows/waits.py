@@ -1,10 +1,7 @@
 """The built-in actions of steps that wait or loop: signals, timeouts and repeats."""
 
-import inspect
-
-from queuety_async.kernel.context import Context
 from queuety_async.kernel.handlers import Handler, label
-from queuety_async.kernel.verdicts import LacksCode
+from queuety_async.kernel.verdicts import LacksCode, ask_guard
 from queuety_async.model import checks, codec
 from queuety_async.model.errors import Permanent
 from queuety_async.model.updates import Changes
@@ -74,13 +71,7 @@ async def _holds(stage: Stage) -> bool:
         "event_payload": {},
         "payload": {},
     }
-    arguments = guard.arguments(offered)
-    if guard.takes_ctx:
-        arguments["ctx"] = Context(
-            runtime, None, kind="guard", handler=guard.name, run_id=stage.run_id
-        )
-    answer = guard.function()(**arguments)
-    return bool(await answer if inspect.isawaitable(answer) else answer)
+    return await ask_guard(runtime, guard, offered, stage.run_id, stage.loaded.visit)
 
 
 async def repeat(stage: Stage) -> Result:

@@ -6,7 +6,6 @@ local lifecycle, runs, timeline = use("lifecycle"), use("runs"), use("timeline")
 local aborts = {}
 
 function aborts.go(run, target, reason)
-  use("fans").close(run)
   lifecycle.revoke_action(run, reason)
   run.more.aborting, run.more.paused, run.more.error = nil, nil, nil
   use("transitions").take(run, { event = reason, payload = {} }, target)
@@ -32,7 +31,6 @@ function aborts.cancel(run)
   elseif more.aborting or row.unwinding then
     return true
   elseif not row.on_cancel then
-    use("fans").close(run)
     lifecycle.cancel(run)
     return true
   end

@@ -50,10 +50,9 @@ end
 -- Stop the branches that are still out, if there are any.
 function fans.close(run)
   local fan = run.more.fan
-  if fan and fan.active > 0 then
+  if fan.active > 0 then
     local ref = lifecycle.ref(run)
     fans.hurry(run, true)
-    fan.active = 0
     runs.on_save(run, function()
       use("hints").revoked(ref)
     end)
@@ -66,7 +65,6 @@ function fans.advance(run, free_slot)
   -- A cancellation lets every branch in flight finish, so that it can be compensated.
   if (aborting and fan.active == 0) or (over and not aborting)
     or fan.succeeded + fan.failed >= fan.total then
-    fans.close(run)
     lifecycle.close_action(run)
     use("transitions").take(run, { event = "", payload = {}, carrier = fan.carrier }, fan.join)
   elseif not aborting then

@@ -69,6 +69,9 @@ end
 -- Forget the attempts of an action that will not run again, and what it remembered.
 function lifecycle.close_action(run)
   local more = run.more
+  if more.fan then
+    use("fans").close(run)
+  end
   for _, field in ipairs(more.once or {}) do
     runs.side_set(run, field, false)
   end

@@ -9,7 +9,6 @@ return function(id, rev, state, changes)
     return false
   end
   local more = run.more
-  use("fans").close(run)
   lifecycle.revoke_action(run, "rewound")
   more.aborting, more.paused, more.error, more.expires = nil, nil, nil, nil
   data.change(run, changes)
