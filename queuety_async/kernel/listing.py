@@ -28,6 +28,9 @@ Filter: TypeAlias = Callable[[Definition, str, StateMachineStatus], bool]
 Listed: TypeAlias = tuple[RunView, Definition]
 
 
+_STORED_STATUSES = ("running", "waiting", "paused", "completed", "failed", "cancelled")
+
+
 class Group(NamedTuple):
     shard: Shard
     bucket: RunBucket
@@ -66,12 +69,27 @@ async def groups(runtime: Runtime, wanted: Filter) -> list[Group]:
     return found
 
 
+def _any(*_: object) -> bool:
+    return True
+
+
+def _buckets(definition: Definition, wanted: Filter) -> list[str]:
+    """All that a matching run could be in, whether or not one is there at this moment."""
+    places = [(state, status) for state in definition.by_name for status in _STORED_STATUSES]
+    matched = [
+        index.run_bucket(definition.id, state, status)
+        for state, status in places
+        if wanted(definition, state, statuses.SHOWN_STATUS[status])
+    ]
+    return [definition.id] if len(matched) == len(places) else matched
+
+
 async def page(runtime: Runtime, wanted: Filter, limit: int, cursor: str | None) -> Page[Listed]:
     """Newest first."""
     checks.count(limit, "limit", most=limits.PAGE)
-    buckets: dict[Shard, list[str]] = {}
-    for group in await groups(runtime, wanted):
-        buckets.setdefault(group.shard, []).append(group.bucket.bucket)
+    in_use = {group.definition.id: group.definition for group in await groups(runtime, _any)}
+    matched = [bucket for each in in_use.values() for bucket in _buckets(each, wanted)]
+    buckets = dict.fromkeys(runtime.store.shards, matched)
     items, following = await index.newest(buckets, cursor, limit)
     views = await asyncio.gather(*(runs.read(item.shard, item.id, False) for item in items))
     listed = Page[Listed](cursor=following)

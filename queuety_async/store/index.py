@@ -59,6 +59,10 @@ def run_buckets(counted: Mapping[str, int]) -> Iterator[RunBucket]:
             yield RunBucket(bucket, parts[0], parts[1], parts[2], size)
 
 
+def run_bucket(definition_id: str, state: str, status: str) -> str:
+    return f"{definition_id}\n{state}\n{status}\n"
+
+
 def dead_buckets(counted: Mapping[str, int], queue: str | None) -> list[str]:
     start = "dead\n" if queue is None else f"dead\n{queue}\n"
     return [bucket for bucket in counted if bucket.startswith(start)]
@@ -71,14 +75,20 @@ def stamp_ms(stamp: str) -> float:
 async def newest(
     buckets: Mapping[Shard, Sequence[str]], before: str | None, count: int
 ) -> tuple[list[Item], str | None]:
-    """A page of the items in these buckets, and the cursor of the next page if there is one."""
+    """A page of the items in these buckets, and the cursor of the next page if there is one.
+
+    A definition's id stands for all its buckets.
+    """
     if before is not None and not (
         isinstance(before, str) and re.fullmatch(r"\d{16}[0-9a-z.-]{1,100}", before)
     ):
         raise InvalidCursor(f"{checks.shown(before)} is not the cursor of a listing.")
     shards = [shard for shard in buckets if buckets[shard]]
     pages = await asyncio.gather(
-        *(shard.call(_LIST, (buckets[shard], before, count + 1)) for shard in shards)
+        *(
+            shard.call(_LIST, (dict.fromkeys(buckets[shard], True), before, count + 1))
+            for shard in shards
+        )
     )
     by_shard = (
         [Item(item, item[_STAMP_LENGTH:], shard) for item in page]

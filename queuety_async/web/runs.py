@@ -49,7 +49,7 @@ async def any_run(app: Queuety, run_id: str) -> Run:
 
 
 async def run_of_kind(app: Queuety, kind: str, run_id: str) -> Run:
-    """The control calls for machines would also take a workflow's id, which `authorize` may not expect."""
+    """Some calls for machines also take a workflow's id, which `authorize` may not expect."""
     with contextlib.suppress(NotFound):
         if (run := await any_run(app, run_id)).kind == kind:
             return run

@@ -1,9 +1,22 @@
 -- The newest items of some buckets of lib/index, older than the item `before`.
 --
+-- `wanted` has whole buckets, and ids of definitions to take all the buckets of. The ones in use
+-- are looked up here, so that a run which has just changed buckets is not missed.
+--
 -- Reply  at most `count` items, newest first
-return function(buckets, before, count)
+local function buckets_in_use(wanted)
+  local buckets = {}
+  for _, bucket in ipairs(redis.call("HKEYS", keys.counts)) do
+    if wanted[bucket] or wanted[string.match(bucket, "^[^\n]*")] then
+      buckets[#buckets + 1] = bucket
+    end
+  end
+  return buckets
+end
+
+return function(wanted, before, count)
   local items = {}
-  for _, bucket in ipairs(buckets) do
+  for _, bucket in ipairs(buckets_in_use(wanted)) do
     -- Once the page is full, only items newer than its last can change it.
     local oldest = items[count] and "(" .. bucket .. items[count] or "[" .. bucket
     local found = redis.call(
