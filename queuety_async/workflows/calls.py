@@ -6,6 +6,7 @@ from contextlib import aclosing
 from functools import partial
 from typing import Any, TypedDict, Unpack
 
+import structlog
 from msgspec.structs import replace
 
 from queuety_async.kernel import artifacts, control, inspection, listing, sending, waiting
@@ -40,6 +41,15 @@ from queuety_async.workflows.outline import outline_of
 from queuety_async.workflows.places import step_at
 from queuety_async.workflows.signals import APPROVAL, INPUT, REJECTED
 from queuety_async.workflows.status import status_at, status_of, to_row, to_state
+
+log = structlog.get_logger("queuety_async")
+
+
+def _warn_if_never_awaited(definition: Definition, workflow_id: str, name: str) -> None:
+    """Such a signal is kept like any other, so a misspelt name would show nowhere."""
+    awaited = sorted({each for state in definition.states for each in state.collects})
+    if name not in awaited:
+        log.warning("signal_never_awaited", run_id=workflow_id, signal=name, awaited=awaited)
 
 
 class Sending(TypedDict, total=False):
@@ -96,6 +106,7 @@ class WorkflowCalls(Calls):
         """
         letter = make_letter(self._runtime, name, data, event_id, if_visit)
         _, definition = await self._workflow(workflow_id)
+        _warn_if_never_awaited(definition, workflow_id, name)
         try:
             return await sending.send(self._runtime, workflow_id, letter)
         except EventRejected as rejection:
