@@ -1,4 +1,4 @@
-"""Operations that only workflows use: on branches (`lua/lib/fans.lua`) and on kept signals."""
+"""Operations that only workflows use: on branches, kept signals and the pages of large values."""
 
 from asyncio import Future
 from collections.abc import Iterable
@@ -27,6 +27,7 @@ Mail: TypeAlias = tuple[int, list[QueuedLetter]]
 
 _MAIL = Operation[Mail | None]("read_mail", Mail | None)
 _FINISH_BRANCH = Operation[Fenced]("finish_branch", Fenced, routes=True, patient=True)
+_WRITE_PAGE = Operation[Fenced]("write_page", Fenced, routes=True, patient=True)
 
 
 def finish_branch(
@@ -40,3 +41,8 @@ def finish_branch(
 async def mail(shard: Shard, run_id: str, events: Iterable[str]) -> Mail:
     found = await shard.call(_MAIL, (run_id, dict.fromkeys(events, True)), shard.keys.run(run_id))
     return found or (0, [])
+
+
+def write_page(shard: Shard, attempt: Attempt, field: str, page: str) -> Future[Fenced]:
+    keys = shard.keys.run(attempt.id)
+    return shard.call(_WRITE_PAGE, (attempt, field, page), keys, (attempt.lane,))

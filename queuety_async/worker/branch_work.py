@@ -9,7 +9,7 @@ from typing import Any
 from queuety_async.kernel.context import Context
 from queuety_async.kernel.verdicts import LacksCode
 from queuety_async.model import codec
-from queuety_async.model.errors import InvalidValue, Permanent
+from queuety_async.model.errors import InvalidValue, MachineNotFound, Permanent
 from queuety_async.model.timeline import branch_id
 from queuety_async.model.updates import public_updates, to_changes
 from queuety_async.store import actions, workflows
@@ -89,7 +89,10 @@ class BranchWork(StepWork):
         if type(loaded) is not Loaded:
             return None
         definition = await runtime.definition(self.shard, loaded.definition)
-        return _Shared(Stage(runtime, self.shard, self.run_id, definition, loaded))
+        try:
+            return _Shared(await Stage.open(runtime, self.shard, self.run_id, definition, loaded))
+        except MachineNotFound:
+            return None
 
     async def _run_built_in(self) -> None:
         subject = self._shared.subjects[self._index]

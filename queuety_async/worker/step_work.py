@@ -6,8 +6,10 @@ from typing import Any
 from queuety_async.kernel.handlers import Handler, label
 from queuety_async.kernel.verdicts import LacksCode
 from queuety_async.model import codec, policy
-from queuety_async.model.errors import StoreError
+from queuety_async.model.errors import MachineNotFound, StoreError
+from queuety_async.store import workflows
 from queuety_async.store.actions import Result
+from queuety_async.store.messages import Committed
 from queuety_async.worker.action_work import ActionWork
 from queuety_async.workflows.dispatching import prepare
 from queuety_async.workflows.stage import Call, Stage
@@ -19,7 +21,11 @@ class StepWork(ActionWork):
 
     async def begin(self) -> None:
         runtime = self.shift.runtime
-        self.stage = stage = Stage(runtime, self.shard, self.run_id, self.definition, self.loaded)
+        try:
+            stage = await Stage.open(runtime, self.shard, self.run_id, self.definition, self.loaded)
+        except MachineNotFound:
+            return await self.drop()
+        self.stage = stage
         try:
             if crashed := self.condemnation():
                 raise crashed
@@ -43,6 +49,15 @@ class StepWork(ActionWork):
         self.handler, self.policy = handler, own.over(handler.policy) if own else handler.policy
         self._plan = plan
         return await self.attempt()
+
+    async def commit(self, result: Result) -> None:
+        pages, assigned = self.stage.pages, result.changes.assign
+        assigned[1::2] = map(pages.set_aside, assigned[1::2])
+        for field, page in pages.unwritten():
+            reply = await workflows.write_page(self.shard, self.fence(), field, page)
+            if type(reply) is not Committed:
+                return self.notice(reply)
+        return await super().commit(result)
 
     def offered(self) -> dict[str, Any]:
         payload = codec.decode(self.action.payload)

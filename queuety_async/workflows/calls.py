@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from queuety_async.kernel import artifacts, control, inspection, listing, sending, waiting
 from queuety_async.kernel.history import History
 from queuety_async.kernel.letters import make_letter
+from queuety_async.kernel.pages import Pages
 from queuety_async.kernel.patience import Patience
 from queuety_async.kernel.runtime import Calls
 from queuety_async.model import checks, codec
@@ -36,7 +37,7 @@ from queuety_async.store import runs
 from queuety_async.store.views import RunView
 from queuety_async.workflows import history
 from queuety_async.workflows.builder import WorkflowBuilder
-from queuety_async.workflows.events import EVENT_TYPES, to_workflow_event
+from queuety_async.workflows.events import EVENT_TYPES
 from queuety_async.workflows.outline import outline_of
 from queuety_async.workflows.places import step_at
 from queuety_async.workflows.signals import APPROVAL, INPUT, REJECTED
@@ -79,6 +80,9 @@ class WorkflowCalls(Calls):
         if not (found and definition and definition.outline):
             raise WorkflowNotFound(run_id[:100])
         return found[0], definition
+
+    def _pages(self, run_id: str) -> Pages:
+        return Pages(self._runtime.shard_of_run(run_id), run_id)
 
     async def run_workflow(
         self, name: str, state: Any = None, *, idempotency_key: str | None = None
@@ -197,9 +201,14 @@ class WorkflowCalls(Calls):
         wanted = inspection.check_kinds(kinds, EVENT_TYPES)
         _, definition = await self._workflow(workflow_id)
         reader = await History.at_cursor(self._runtime, workflow_id, after)
+        pages = self._pages(workflow_id)
         async with aclosing(reader.items(live=True, with_state=with_state)) as items:
             async for item in items:
-                shown = item if isinstance(item, Chunk) else to_workflow_event(item, definition)
+                shown = (
+                    item
+                    if isinstance(item, Chunk)
+                    else await history.shown(item, definition, pages)
+                )
                 if wanted is None or getattr(shown, "event", "chunk") in wanted:
                     yield shown
 
@@ -236,7 +245,8 @@ class WorkflowCalls(Calls):
         """Oldest first. Ids count from 1, so `offset` is also the id to read after."""
         _, definition = await self._workflow(workflow_id)
         events = await inspection.timeline(self._runtime, workflow_id, limit, offset, with_state)
-        return [to_workflow_event(event, definition) for event in events]
+        pages = self._pages(workflow_id)
+        return [await history.shown(event, definition, pages) for event in events]
 
     async def workflow_trace(self, workflow_id: str, *, with_state: bool = True) -> WorkflowTrace:
         view, definition = await self._workflow(workflow_id, True)
@@ -249,7 +259,7 @@ class WorkflowCalls(Calls):
         _, definition = await self._workflow(workflow_id)
         index = history.step_index(definition, step_index)
         data = await history.data_after(self._runtime, workflow_id, definition, index)
-        return None if data is None else codec.public(data)
+        return None if data is None else await self._pages(workflow_id).whole(codec.public(data))
 
     async def _control(self, workflow_id: str, action: runs.Control) -> None:
         await self._workflow(workflow_id)

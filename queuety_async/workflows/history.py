@@ -6,20 +6,35 @@ import msgspec
 
 from queuety_async.kernel import inspection, sending, statuses
 from queuety_async.kernel.history import History
+from queuety_async.kernel.pages import Pages
 from queuety_async.kernel.runtime import Runtime
 from queuety_async.model import checks, codec
 from queuety_async.model.errors import InvalidValue, WrongStatus
 from queuety_async.model.records import TimelineEvent
 from queuety_async.model.table import Definition
 from queuety_async.model.updates import REMOVE
-from queuety_async.model.workflow_records import TracedStep, TracedWorkflow, WorkflowTrace
+from queuety_async.model.workflow_records import (
+    TracedStep,
+    TracedWorkflow,
+    WorkflowEvent,
+    WorkflowTrace,
+)
 from queuety_async.store import runs
 from queuety_async.store.messages import Start
 from queuety_async.store.views import RunView
 from queuety_async.workflows.events import to_workflow_event
 from queuety_async.workflows.places import place_of, start_of, step_at, steps_of
 from queuety_async.workflows.stage import trusted_changes
-from queuety_async.workflows.status import to_row, to_state
+from queuety_async.workflows.status import data_of, to_row, to_state
+
+
+async def shown(event: TimelineEvent, definition: Definition, pages: Pages) -> WorkflowEvent:
+    fields = {
+        f: await pages.whole(getattr(event, f)) for f in ("state_before", "state_after", "output")
+    }
+    if event.event == "action_started":
+        fields["input"] = event.input | {"state": fields["state_before"]}
+    return to_workflow_event(msgspec.structs.replace(event, **fields), definition)
 
 
 def step_index(definition: Definition, step: int | str) -> int:
@@ -63,7 +78,7 @@ async def rewind(runtime: Runtime, run_id: str, definition: Definition, step: in
 
 
 async def fork(runtime: Runtime, view: RunView, definition: Definition) -> str:
-    place, data = place_of(view.state), codec.decode(view.data)
+    place, data = place_of(view.state), await data_of(runtime, view)
     if place.step is None or "_ending" in data:
         raise WrongStatus(f"the workflow {view.id!r} is at no step, so it cannot be forked.")
     # What is owed for the finished steps stays with the original, so that it is paid once.
@@ -77,7 +92,8 @@ async def trace(
     runtime: Runtime, view: RunView, definition: Definition, with_state: bool
 ) -> WorkflowTrace:
     whole = await inspection.trace(runtime, view.id, with_state)
-    events = [to_workflow_event(event, definition) for event in whole.events]
+    pages = Pages(runtime.shard_of_run(view.id), view.id)
+    events = [await shown(event, definition, pages) for event in whole.events]
     by_step: dict[int, list[Any]] = {}
     for event in events:
         if event.step_index is not None:

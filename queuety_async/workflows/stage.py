@@ -13,6 +13,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
+
+from queuety_async.kernel.pages import Pages
 from queuety_async.kernel.runtime import Runtime
 from queuety_async.model import checks, codec
 from queuety_async.model.errors import InvalidValue, Permanent
@@ -87,6 +90,14 @@ class Stage:
         self.data: dict[str, Any] = codec.decode(loaded.data)
         self.state = codec.public(self.data)
         self.shows_start = False
+        self.pages = Pages(shard, run_id)
+
+    @classmethod
+    async def open(
+        cls, runtime: Runtime, shard: Shard, run_id: str, definition: Definition, loaded: Loaded
+    ) -> "Stage":
+        loaded.data = await Pages(shard, run_id).whole_text(loaded.data)
+        return cls(runtime, shard, run_id, definition, loaded)
 
     @property
     def index(self) -> int:
@@ -117,6 +128,10 @@ class Stage:
     ) -> Result:
         """Move on without finishing a step."""
         return Result(trusted_changes(private or {}), target=state, quiet=quiet)
+
+    def owing(self, state: Mapping[str, Any]) -> Append:
+        """The update of `_undo` for a step that left this state."""
+        return append([self.index, msgspec.Raw(self.pages.set_aside(codec.unlimited_text(state)))])
 
     def start_again(self) -> Result:
         return self.go(start_of(self.outline.steps, self.index))
@@ -152,7 +167,7 @@ class Stage:
             if self.outline.guardrails:
                 own["_spent"] = self._charge(after, cost, started)
             if self.step.compensation:
-                own["_undo"] = append([self.index, after])
+                own["_undo"] = self.owing(after)
         mine = trusted_changes(own)
         merged = Changes(
             mine.assign + changes.assign, mine.extend + changes.extend, mine.remove + changes.remove

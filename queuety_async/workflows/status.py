@@ -3,6 +3,7 @@
 from typing import Any
 
 from queuety_async.kernel import artifacts, statuses
+from queuety_async.kernel.pages import Pages
 from queuety_async.kernel.runtime import Runtime
 from queuety_async.model import codec
 from queuety_async.model.enums import StateMachineStatus
@@ -104,8 +105,13 @@ async def _wait(
     }
 
 
+async def data_of(runtime: Runtime, view: RunView) -> dict[str, Any]:
+    text = await Pages(runtime.shard_of_run(view.id), view.id).whole_text(view.data)
+    return dict(codec.decode(text))
+
+
 async def to_state(runtime: Runtime, view: RunView, definition: Definition) -> WorkflowState:
-    row, steps, data = to_row(view, definition), steps_of(definition), codec.decode(view.data)
+    row, steps, data = to_row(view, definition), steps_of(definition), await data_of(runtime, view)
     index = row.current_step
     if index is None:
         index = data.get("_ending", {}).get("step", len(steps))

@@ -3,7 +3,6 @@
 from typing import Any
 
 from queuety_async.model import codec
-from queuety_async.model.updates import append
 from queuety_async.store.actions import Result
 from queuety_async.workflows import joins
 from queuety_async.workflows.places import state_name
@@ -27,7 +26,7 @@ async def leave_step(stage: Stage) -> Result:
     if "_fan" in stage.data and stage.step.compensation and ending["compensate"]:
         # The branches that did succeed have something to undo.
         left = await joins.state_left_by_some(stage)
-        private |= {} if left is None else {"_undo": append([stage.index, left])}
+        private |= {} if left is None else {"_undo": stage.owing(left)}
     hooked = role == "deadline" and outline.on_deadline
     return stage.go(state_name(None, "on_deadline") if hooked else _UNWIND, private)
 

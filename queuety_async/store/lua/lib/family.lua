@@ -46,10 +46,22 @@ function family.hear(run, letter)
   return wanted
 end
 
+-- Another run cannot read this one's pages (`kernel/pages.py`), so it gets their values.
+local function whole(run, state)
+  return not run.more.paged and state or string.gsub(state, '{"_paged":"(%x+)"}', function(name)
+    local pages = {}
+    repeat
+      local page = runs.side_get(run, "page:" .. name .. ":" .. #pages)
+      pages[#pages + 1] = page or nil
+    until not page
+    return pages[1] and table.concat(pages)
+  end)
+end
+
 -- Tell a branch's listener how a run ended. `run` is nil if there is no run with that id.
 function family.report(listener, id, run, state)
   local succeeded = run and run.status == "completed"
-  local json = state
+  local json = succeeded and whole(run, state)
   if not succeeded then
     local how = run and run.status or "does not exist"
     local why = run and run.more.error and ": " .. cjson.decode(run.more.error).message or ""
@@ -64,6 +76,10 @@ end
 -- A run that can be retried ends more than once, and keeps its listeners until the last time.
 function family.announce(run, final)
   local state, kept = data.json(run, true), {}
+  local event_name = run.status == "completed" and "on_done" or "on_failed"
+  for _, listener in ipairs(run.more.listeners) do
+    state = listener[event_name] and whole(run, state) or state
+  end
   local payload = {
     '"child_id"', '"' .. run.id .. '"',
     '"child_status"', '"' .. run.status .. '"',
@@ -71,7 +87,7 @@ function family.announce(run, final)
     '"child_error"', run.more.error or "null",
   }
   for _, listener in ipairs(run.more.listeners) do
-    local event = listener[run.status == "completed" and "on_done" or "on_failed"]
+    local event = listener[event_name]
     local letter = {
       event = event, payload = event and payload, carrier = listener.carrier,
       child = run.id, attached = listener.attached, final = final,
