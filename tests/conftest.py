@@ -39,7 +39,7 @@ async def app(server, namespace):
 @pytest.fixture
 async def h(server, namespace):
     """A harness on the suite's server. Its app is `h.app`."""
-    async with harness(Queuety(namespace=namespace), url=server.url) as tools:
+    async with harness(Queuety(), url=server.url, namespace=namespace) as tools:
         yield tools
 
 

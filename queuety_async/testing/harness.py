@@ -4,11 +4,13 @@ import asyncio
 import contextlib
 import math
 import tempfile
+import uuid
 from collections.abc import AsyncIterator, Iterator
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+import structlog
 from msgspec import UNSET
 from msgspec.structs import replace
 
@@ -19,8 +21,11 @@ from queuety_async.model.errors import ConfigurationError, WaitTimeout
 from queuety_async.model.records import moment
 from queuety_async.store import upkeep
 from queuety_async.store.embedded import EmbeddedServer
+from queuety_async.store.keys import check_namespace
 from queuety_async.store.server import Embedded, locate
 from queuety_async.worker.worker import Worker
+
+log = structlog.get_logger("queuety_async")
 
 # While time moves, a handler that has run for this long is taken to be slower than the clock.
 _SLOW_SECONDS = 0.5
@@ -55,7 +60,11 @@ class Harness:
         """
         left_ms = checks.milliseconds(duration, "the duration")
         await self._run(timeout, _SLOW_SECONDS)
+        passed: set[str] = set()
         while left_ms > 0:
+            if slow := self._running() - passed:
+                log.warning("clock_moved_past_running_handlers", handlers=sorted(slow))
+                passed |= slow
             step_ms = int(max(1, min(left_ms, await self._next_due_in_ms())))
             await asyncio.gather(*(upkeep.shift_clock(shard, step_ms) for shard in self._shards))
             # The next reply carries the new time.
@@ -72,6 +81,10 @@ class Harness:
             waits.append((survey.next_timer_ms or math.inf) - each.shard.channel.now_ms)
         return min(waits)
 
+    def _running(self) -> set[str]:
+        lingering = self._worker._shift.lingering.values()
+        return {work.handler.name for works in lingering for work in works}
+
     async def _run(self, timeout: Duration, ignore_older_than: float | None) -> None:
         seconds = checks.milliseconds(timeout, "timeout") / 1000
         self._drains += 1
@@ -79,8 +92,7 @@ class Harness:
             async with asyncio.timeout(seconds):
                 await self._worker.until_idle(ignore_older_than=ignore_older_than)
         except TimeoutError:
-            lingering = self._worker._shift.lingering.values()
-            names = sorted({work.handler.name for works in lingering for work in works})
+            names = sorted(self._running())
             cause = f"still running: {checks.listed(names)}" if names else "new work keeps coming"
             raise WaitTimeout(f"the app was not idle after {seconds:g} s; {cause}.") from None
         finally:
@@ -88,14 +100,14 @@ class Harness:
 
 
 @contextlib.contextmanager
-def _redirected(app: Queuety, url: str | None, deps: Any) -> Iterator[None]:
+def _redirected(app: Queuety, url: str | None, namespace: str, deps: Any) -> Iterator[None]:
     if app._door.entries:
         raise ConfigurationError("the harness enters the app itself, so do not enter it first.")
     saved = app._locate, app._settings, app._lifespan
     with tempfile.TemporaryDirectory(prefix="queuety-") as folder:
         throwaway = EmbeddedServer(Path(folder), durable=False)
         app._locate = lambda: locate(url) if url else Embedded(throwaway)
-        app._settings = replace(app._settings, durability=None)
+        app._settings = replace(app._settings, durability=None, namespace=namespace)
         if deps is not UNSET:
             app._lifespan = lambda: contextlib.nullcontext(deps)
         try:
@@ -106,14 +118,16 @@ def _redirected(app: Queuety, url: str | None, deps: Any) -> Iterator[None]:
 
 @contextlib.asynccontextmanager
 async def harness(
-    app: Queuety, *, deps: Any = UNSET, url: str | None = None
+    app: Queuety, *, deps: Any = UNSET, url: str | None = None, namespace: str | None = None
 ) -> AsyncIterator[Harness]:
     """Point the app at a throwaway server, whatever its own URL, and enter it.
 
     `deps` becomes `ctx.deps` in place of the app's lifespan. `url` names a test server to use
-    instead; the harness moves the clock of the app's namespace there, and leaves its keys.
+    instead. The app gets a new namespace, because the harness moves that namespace's clock for
+    good; give `namespace` to share one with other processes.
     """
-    with _redirected(app, url, deps):
+    chosen = f"test-{uuid.uuid4().hex[:12]}" if namespace is None else check_namespace(namespace)
+    with _redirected(app, url, chosen, deps):
         async with app:
             worker = app.worker(grace=0)
             tools = Harness(app, worker)

@@ -67,7 +67,7 @@ async def test_the_documented_acl_is_enough(start_server):
     with start_server() as server:
         server.client.execute_command(*LEAST_ACL)
         url = server.url.replace("//", "//queuety:password@")
-        async with harness(Queuety(shards=2), url=url) as h:
+        async with harness(Queuety(shards=2), url=url, namespace="queuety") as h:
             await tour(h)
         async with Queuety(url, durability=Durability()) as app:
             await app.pause_queue()
@@ -103,7 +103,7 @@ async def monitored(server, workload):
 @pytest.mark.parametrize("shards", [1, 3])
 async def test_scripts_touch_only_the_keys_that_their_call_declared(server, shards):
     async def workload():
-        async with harness(Queuety(shards=shards), url=server.url) as h:
+        async with harness(Queuety(shards=shards), url=server.url, namespace="queuety") as h:
             await tour(h)
 
     operations, undeclared, declared, batch = set(), set(), set(), []

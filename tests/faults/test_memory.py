@@ -89,6 +89,8 @@ async def test_a_full_redis_refuses_producers_and_lets_a_worker_drain_it(
     assert sorted(ran) == accepted
     assert (await app.machine_status(errand)).status == "completed"
     assert (await app.queue_stats()).pending == 0
-    async with harness(subject_at(server.url).app, url=server.url) as h:
+    async with harness(
+        subject_at(server.url).app, url=server.url, namespace=subject.namespace
+    ) as h:
         await h.advance(3601)
     assert await bulky.enqueue(text="there is room again")

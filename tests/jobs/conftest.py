@@ -10,7 +10,7 @@ from tests.jobs.support import Gates
 @pytest.fixture
 async def ordered(server, namespace):
     """A harness with one shard, within which order holds."""
-    async with harness(Queuety(namespace=namespace, shards=1), url=server.url) as tools:
+    async with harness(Queuety(shards=1), url=server.url, namespace=namespace) as tools:
         yield tools
 
 

@@ -60,7 +60,7 @@ async def test_a_tenant_at_its_limit_delays_no_other_and_leaves_redis_idle(app, 
 
 async def test_many_parked_groups_cost_nothing_and_leave_nothing(server, namespace):
     groups, each = size(2000, 10_000), size(2, 10)
-    async with harness(Queuety(namespace=namespace), url=server.url) as h:
+    async with harness(Queuety(), url=server.url, namespace=namespace) as h:
         done = []
 
         @h.app.job(concurrency_group="tenant:{tenant}")
@@ -87,7 +87,7 @@ async def test_many_parked_groups_cost_nothing_and_leave_nothing(server, namespa
 
 async def test_memory_returns_to_its_baseline_while_one_job_stays_pending(server, namespace, gates):
     count = size(20_000, 100_000)
-    async with harness(Queuety(namespace=namespace), url=server.url) as h:
+    async with harness(Queuety(), url=server.url, namespace=namespace) as h:
 
         @h.app.job
         async def send(number: int): ...

@@ -13,7 +13,7 @@ from tests.machines.support import Gate, data, events, path, place, rejected, un
 
 @pytest.fixture(params=[1, 4], ids=["one shard", "four shards"])
 async def h(request, server, namespace):
-    async with harness(Queuety(namespace=namespace, shards=request.param), url=server.url) as tools:
+    async with harness(Queuety(shards=request.param), url=server.url, namespace=namespace) as tools:
         yield tools
 
 

@@ -3,6 +3,7 @@ import contextlib
 from datetime import timedelta
 
 import pytest
+import structlog
 
 from queuety_async import ConfigurationError, Queuety
 from queuety_async.testing import harness
@@ -33,7 +34,7 @@ async def test_deps_replaces_the_lifespan_only_inside_the_harness(server, namesp
         return {"deps": ctx.deps}
 
     app = Queuety(server.url, namespace=namespace, lifespan=lifespan)
-    async with harness(app, deps="stand-in", url=server.url) as h:
+    async with harness(app, deps="stand-in", url=server.url, namespace=namespace) as h:
         machine_id = await app.machine("m").state("a").action(act).dispatch()
         await h.drain()
     assert opened == []
@@ -60,7 +61,7 @@ async def test_advance_passes_through_each_timer_at_its_own_time(h):
 
 
 async def test_advance_moves_only_its_own_namespace(h, server, namespace):
-    async with harness(Queuety(namespace=f"{namespace}-b"), url=server.url) as other:
+    async with harness(Queuety(), url=server.url) as other:
         machine_id = await other.app.machine("m").state("a").after(3600, "b").state("b").dispatch()
         await h.advance(7200)
         await other.drain()
@@ -81,3 +82,28 @@ async def test_an_app_that_is_already_entered_is_refused(app):
     with pytest.raises(ConfigurationError, match="do not enter it first"):
         async with harness(app):
             pass
+
+
+async def test_a_harness_on_a_shared_server_leaves_the_apps_own_namespace_alone(server, namespace):
+    app = Queuety(server.url, namespace=namespace)
+    expiring = app.machine("m").state("a").after(3600, "b").state("b", "cancelled")
+    async with app:
+        real = await expiring.dispatch()
+    for _ in range(2):
+        async with harness(app, url=server.url) as h:
+            assert await app.list_machines() == []
+            await expiring.dispatch()
+            await h.advance(7200)
+    async with app, app.worker() as worker:
+        await worker.until_idle()
+        assert await place(app, real) == ("a", "waiting_event")
+
+
+async def test_advance_warns_once_when_it_leaves_a_handler_behind(h):
+    async def stuck():
+        await asyncio.Event().wait()
+
+    await h.app.machine("m").state("a").action(stuck).dispatch()
+    with structlog.testing.capture_logs() as lines:
+        await h.advance(60)
+    assert [line["handlers"] for line in lines if line["event"].startswith("clock")] == [["stuck"]]

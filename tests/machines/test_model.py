@@ -191,7 +191,7 @@ async def play(h, graph, state, steps):
 
 @pytest.fixture(scope="module")
 def run_on_server(server):
-    tools = harness(Queuety(namespace=f"model-{uuid.uuid4().hex}"), url=server.url)
+    tools = harness(Queuety(), url=server.url)
     with start_blocking_portal() as portal, portal.wrap_async_context_manager(tools) as h:
         h.app.action(queue="actions")(scripted)
         yield lambda *example: portal.call(play, h, *example)

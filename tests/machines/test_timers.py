@@ -50,10 +50,10 @@ async def test_only_entering_a_state_again_restarts_its_timer(h, event, state):
 
 
 async def test_a_deadline_holds_across_a_restart(server, namespace):
-    async with harness(Queuety(namespace=namespace), url=server.url) as h:
+    async with harness(Queuety(), url=server.url, namespace=namespace) as h:
         machine_id = await ticket(h.app).dispatch()
         await h.advance(23 * HOUR)
-    async with harness(Queuety(namespace=namespace), url=server.url) as h:
+    async with harness(Queuety(), url=server.url, namespace=namespace) as h:
         await h.advance(HOUR)
         assert await path(h.app, machine_id) == ["timeout"]
 

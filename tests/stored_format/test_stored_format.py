@@ -69,7 +69,7 @@ async def run_to_the_end(path):
         ids, shop = load(server, path), Shop(server.url, writing=False)
         async with shop.app as app:
             assert (await app.queue_stats()).parked == 3
-        async with harness(shop.app, url=server.url) as h:
+        async with harness(shop.app, url=server.url, namespace="queuety") as h:
             for finish in (finish_jobs, finish_machines, finish_workflows):
                 await finish(h, shop, ids)
             stats = await h.app.queue_stats()
