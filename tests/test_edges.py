@@ -8,8 +8,8 @@ from datetime import timedelta
 import pydantic
 import pytest
 
-from queuety_async import EventRejected, Permanent, Queuety, when
-from tests.machines.support import data, path, place, undelivered
+from queuety_async import EventRejected, Permanent, Queuety, RetryAfter, when
+from tests.machines.support import data, noop, path, place, undelivered
 
 
 class Text(str):
@@ -219,3 +219,69 @@ async def test_the_shared_on_error_does_not_catch_the_failure_of_its_own_target(
     machine_id = await machine.state("a").action(breaks).state("tidying").action(breaks).dispatch()
     await h.drain(timeout=10)
     assert await place(h.app, machine_id) == ("tidying", "failed")
+
+
+async def test_retry_after_spends_no_attempt_when_it_comes_out_of_a_task_group(h):
+    limited = [True, True]
+
+    async def ask():
+        if limited and limited.pop():
+            raise RetryAfter(5)
+
+    async def asks_twice():
+        async with asyncio.TaskGroup() as group:
+            group.create_task(ask())
+            group.create_task(ask())
+        return "finished"
+
+    machine_id = await acting(h.app, asks_twice).dispatch()
+    await h.advance(20)
+    assert await place(h.app, machine_id) == ("done", "completed")
+
+
+async def test_a_machine_and_a_workflow_of_one_name_have_their_own_keys(app):
+    builders = app.machine("order").state("a"), app.workflow("order").then(noop)
+    ids = [await builder.dispatch(idempotency_key="42") for builder in builders]
+    assert ids[0] != ids[1]
+    assert [await builder.find("42") for builder in builders] == ids
+
+
+async def test_the_children_that_remain_are_cancelled_whichever_ended_before(h):
+    child = h.app.machine("child").state("a").on("end", "b").state("b", "completed")
+
+    async def delegates(ctx):
+        return {"ids": [ctx.start(child) for _ in range(6)]}
+
+    machine_id = await acting(h.app, delegates).dispatch()
+    await h.drain()
+    ids, ended = (await data(h.app, machine_id))["ids"], (5, 0, 4, 2)
+    for number in ended:
+        await h.app.machine_event(ids[number], "end")
+        await h.drain()
+    await h.app.cancel_machine(machine_id)
+    await h.drain()
+    statuses = [(await place(h.app, each))[1] for each in ids]
+    assert statuses == ["completed" if n in ended else "cancelled" for n in range(6)]
+
+
+async def test_no_stored_value_grows_with_artifacts_children_or_saved_calls(h, server, namespace):
+    child = h.app.machine("child").state("a")
+
+    async def hoards(ctx):
+        for number in range(100):
+            await ctx.put_artifact(f"turn {number}", number)
+            await ctx.once(f"call {number}", asyncio.sleep, 0)
+            ctx.start(child)
+        longest.append(longest_value(ctx.run_id))
+
+    def longest_value(machine_id):
+        keys = server.client.keys(f"{namespace}:*{machine_id}")
+        hashes = [key for key in keys if server.client.type(key) in ("hash", b"hash")]
+        fields = [(key, field) for key in hashes for field in server.client.hkeys(key)]
+        return max(server.client.hstrlen(*each) for each in fields)
+
+    longest = []
+    machine_id = await acting(h.app, hoards).dispatch()
+    await h.drain()
+    assert len(await h.app.machine_artifacts(machine_id)) == 100
+    assert max(*longest, longest_value(machine_id)) < 300

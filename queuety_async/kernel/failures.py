@@ -5,7 +5,7 @@ import traceback
 from pathlib import Path
 
 from queuety_async.model import codec
-from queuety_async.model.errors import QueuetyError
+from queuety_async.model.errors import Permanent, QueuetyError, RetryAfter
 
 
 class WorkerCrashed(QueuetyError):
@@ -18,6 +18,13 @@ class NeverFits(QueuetyError):
 
 def _is_ours(frame: traceback.FrameSummary) -> bool:
     return Path(frame.filename).is_relative_to(Path(__file__).parent.parent)
+
+
+def unwrapped(error: BaseException) -> BaseException:
+    """The first `RetryAfter` or `Permanent` of a task group that raised nothing else."""
+    while isinstance(error, BaseExceptionGroup) and not error.split((RetryAfter, Permanent))[1]:
+        error = error.exceptions[0]
+    return error
 
 
 def describe(error: BaseException) -> dict[str, str]:

@@ -28,5 +28,5 @@ def make_letter(
 def make_start(runtime: Runtime, definition: Definition, state: Any, key: str | None) -> Start:
     data = codec.to_fields(codec.public(codec.as_object(state, "the state")), "the state")
     if key is not None:
-        key = runs.run_key(definition.name, checks.key(key, "idempotency_key"))
+        key = runs.run_key(definition.kind, definition.name, checks.key(key, "idempotency_key"))
     return Start(definition.id, definition.initial, data, key, runtime.carrier())

@@ -4,7 +4,7 @@ import sys
 import warnings
 import weakref
 from abc import ABC, abstractmethod
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from queuety_async.kernel import sending
 from queuety_async.kernel.letters import make_start
@@ -34,6 +34,7 @@ class Builder(ABC):
         "_unused",
         "name",
     )
+    _kind: ClassVar[str]
 
     def __init__(
         self, runtime: Runtime, name: str, steps: tuple[Any, ...] = (), key: str | None = None
@@ -128,5 +129,5 @@ class Builder(ABC):
         """The id of the run of this name that has this idempotency key."""
         self._unused = False
         return await sending.find(
-            self._runtime, runs.run_key(self.name, checks.key(key, "the key"))
+            self._runtime, runs.run_key(self._kind, self.name, checks.key(key, "the key"))
         )

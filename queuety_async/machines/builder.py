@@ -43,6 +43,7 @@ def static_payload(payload: Any, what: str) -> str:
 
 class MachineBuilder(Builder):
     __slots__ = ()
+    _kind = "machine"
 
     def _compile(self, steps: tuple[Step, ...]) -> Definition:
         return compile_machine(self.name, steps)

@@ -67,8 +67,9 @@ _WRITE_ARTIFACT = Operation[bool | None]("write_artifact", bool | None, adds_wor
 _ARTIFACTS = Operation[list[StoredArtifact] | None]("read_artifacts", list[StoredArtifact] | None)
 
 
-def run_key(name: str, idempotency_key: str) -> str:
-    return f"{name}\n{idempotency_key}"
+def run_key(kind: str, name: str, idempotency_key: str) -> str:
+    """A machine and a workflow may have one name, and must not share keys."""
+    return f"{kind[0]}{name}\n{idempotency_key}"
 
 
 def start(

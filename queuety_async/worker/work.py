@@ -142,7 +142,7 @@ class Work(Task):
         if self._stopped == "revoked":
             return await self.drop()
         if error is not None:
-            return await self._handle(error)
+            return await self._handle(failures.unwrapped(error))
         try:
             await self.succeed(result)
         except (StoreError, ConfigurationError):

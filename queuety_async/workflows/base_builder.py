@@ -21,6 +21,7 @@ _KEYS = ("key", "result_key", "correlation_key", "payload_key")
 
 class RunSettings(Builder):
     __slots__ = ()
+    _kind = "workflow"
 
     def _compile(self, steps: tuple[Instruction, ...]) -> Definition:
         return compile_workflow(self.name, steps, self._runtime.registry)

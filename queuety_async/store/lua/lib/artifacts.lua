@@ -1,11 +1,16 @@
--- A run's artifacts, in its side hash: a field for each content, and one that lists them all
--- as {key = {description, state name, created, updated}}.
-local batch, runs = use("batch"), use("runs")
+-- A run's artifacts, in its side hash: a roster of keys, and for each a field with its content and
+-- one with {description, state name, created, updated}.
+local batch, rosters, runs = use("batch"), use("rosters"), use("runs")
 local artifacts = {}
 
-function artifacts.list(run)
-  local stored = runs.side_get(run, "artifacts")
-  return stored and cmsgpack.unpack(stored) or {}
+function artifacts.keys(run)
+  return rosters.members(run, "artifacts")
+end
+
+-- A false value if there is no such artifact.
+function artifacts.about(run, key)
+  local stored = runs.side_get(run, "about:" .. key)
+  return stored and cmsgpack.unpack(stored)
 end
 
 function artifacts.content(run, key)
@@ -14,13 +19,12 @@ end
 
 -- Without content, the artifact is deleted. Returns whether there was one before.
 function artifacts.put(run, key, description, content)
-  local listed = artifacts.list(run)
-  local old = listed[key]
-  listed[key] = content and { description, run.state, old and old[3] or batch.now, batch.now }
-  run.more.artifacts = next(listed) and true
-  runs.side_set(run, "artifacts", next(listed) ~= nil and cmsgpack.pack(listed))
+  local old = artifacts.about(run, key)
+  local about = { description, run.state, old and old[3] or batch.now, batch.now }
+  rosters[content and "add" or "remove"](run, "artifacts", key)
+  runs.side_set(run, "about:" .. key, content and cmsgpack.pack(about) or false)
   runs.side_set(run, "artifact:" .. key, content or false)
-  return old ~= nil
+  return old and true or false
 end
 
 return artifacts

@@ -3,33 +3,21 @@
 --
 -- A listener is {id, on_done, on_failed, attached}; or {id, ticket, index} if the end is the
 -- outcome of a branch of that run (lib/fans).
-local data, outbox, runs = use("data"), use("outbox"), use("runs")
+local data, outbox, rosters, runs = use("data"), use("outbox"), use("rosters"), use("runs")
 local family = {}
 
-local function children(run)
-  return run.more.children and cmsgpack.unpack(runs.side_get(run, "children")) or {}
-end
-
-local function set_children(run, ids)
-  run.more.children = next(ids) and true
-  runs.side_set(run, "children", next(ids) ~= nil and cmsgpack.pack(ids))
-end
-
 function family.attach(run, child_ids)
-  local ids = children(run)
   for _, id in ipairs(child_ids) do
-    ids[id] = true
+    rosters.add(run, "children", id)
   end
-  set_children(run, ids)
 end
 
 function family.cancel_children(run)
-  for id in pairs(children(run)) do
+  for _, id in ipairs(rosters.clear(run, "children")) do
     runs.on_save(run, function()
       outbox.add("cancel", id, {})
     end)
   end
-  set_children(run, {})
 end
 
 -- Whether the run still wants this ending: it does not if it cancelled the child itself.
@@ -37,11 +25,9 @@ function family.hear(run, letter)
   if not letter.attached then
     return true
   end
-  local ids = children(run)
-  local wanted = ids[letter.child]
+  local wanted = rosters.find(run, "children", letter.child)
   if wanted and letter.final then
-    ids[letter.child] = nil
-    set_children(run, ids)
+    rosters.remove(run, "children", letter.child)
   end
   return wanted
 end

@@ -7,7 +7,7 @@ local WORD_BITS = 30
 -- What `run.more` holds only during an action, during a visit, and while the run is live.
 local OF_THE_ACTION = {
   attempt = true, failures = true, streamed = true, began = true, began_entry = true,
-  once = true, fan = true,
+  fan = true,
 }
 local OF_THE_VISIT = { timers = true, seen = true, deadline = true }
 local OF_LIFE = { timers = true, deadline = true, paused = true, blocked = true, aborting = true }
@@ -72,8 +72,10 @@ function lifecycle.close_action(run)
   if more.fan then
     use("fans").close(run)
   end
-  for _, field in ipairs(more.once or {}) do
-    runs.side_set(run, field, false)
+  if more.once then
+    for _, field in ipairs(use("rosters").clear(run, "once")) do
+      runs.side_set(run, field, false)
+    end
   end
   clear(more, OF_THE_ACTION)
   run.ticket, run.writes.cause = 0, ""

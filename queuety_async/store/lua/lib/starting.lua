@@ -1,6 +1,6 @@
 -- Make a run, unsaved.
 --
--- A start is {definition, state, data, key, carrier, listener}. `key` is "name\nidempotency key".
+-- A start is {definition, state, data, key, carrier, listener}. `key` is Python's `run_key`.
 -- A fork also has `open_keys`, `cause`, `cause_payload`, and `resting` if its action is done.
 local data, lifecycle, runs, timeline = use("data"), use("lifecycle"), use("runs"), use("timeline")
 

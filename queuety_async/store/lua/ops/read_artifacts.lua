@@ -9,8 +9,9 @@ return function(id, only_key, with_content)
     return nil, true
   end
   local found = {}
-  for key, about in pairs(artifacts.list(run)) do
-    if not only_key or key == only_key then
+  for _, key in ipairs(only_key and { only_key } or artifacts.keys(run)) do
+    local about = artifacts.about(run, key)
+    if about then
       local content = with_content and artifacts.content(run, key) or "null"
       found[#found + 1] = { key, about[1], about[2], about[3], about[4], content }
     end

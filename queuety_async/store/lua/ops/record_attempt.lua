@@ -14,8 +14,7 @@ end
 function kinds.once(run, attempt, json, field)
   -- There can be very many branches, so each names its own fields as it ends.
   if not attempt.branch then
-    run.more.once = run.more.once or {}
-    table.insert(run.more.once, field)
+    use("rosters").add(run, "once", field)
   end
   runs.side_set(run, field, json)
 end
