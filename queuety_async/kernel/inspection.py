@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from queuety_async.kernel import statuses
 from queuety_async.kernel.history import History
+from queuety_async.kernel.pages import Pages
 from queuety_async.kernel.runtime import Runtime
 from queuety_async.model import checks, codec, limits
 from queuety_async.model.errors import InvalidValue
@@ -65,7 +66,8 @@ async def timeline(
 
 async def state_at(runtime: Runtime, run_id: str, event_id: int) -> dict[str, Any] | None:
     history = await History.open(runtime, run_id, checks.count(event_id, "event_id", least=0))
-    return (await history.replayed()).public_state() if event_id else None
+    state = (await history.replayed()).public_state() if event_id else None
+    return state and dict(await Pages(history.shard, run_id).whole(state))
 
 
 def check_kinds(kinds: Iterable[str] | None, known: Collection[str]) -> frozenset[str] | None:

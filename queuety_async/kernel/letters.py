@@ -2,11 +2,15 @@
 
 from typing import Any
 
+import structlog
+
 from queuety_async.kernel.runtime import Runtime
 from queuety_async.model import checks, codec
 from queuety_async.model.table import Definition
 from queuety_async.store import runs
 from queuety_async.store.messages import Letter, Start
+
+log = structlog.get_logger("queuety_async")
 
 
 def make_letter(
@@ -26,7 +30,12 @@ def make_letter(
 
 
 def make_start(runtime: Runtime, definition: Definition, state: Any, key: str | None) -> Start:
-    data = codec.to_fields(codec.public(codec.as_object(state, "the state")), "the state")
+    given = codec.as_object(state, "the state")
+    public = codec.public(given)
+    if len(public) < len(given):
+        private = sorted(given.keys() - public.keys())
+        log.warning("private_keys_not_stored", name=definition.name, keys=private[:20])
+    data = codec.to_fields(public, "the state")
     if key is not None:
         key = runs.run_key(definition.kind, definition.name, checks.key(key, "idempotency_key"))
     return Start(definition.id, definition.initial, data, key, runtime.carrier())
