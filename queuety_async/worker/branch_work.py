@@ -4,6 +4,7 @@ Its ref is "run/w<ticket>.<seat>.<failures>.<attempts>" (`lua/lib/fans.lua`).
 """
 
 import asyncio
+from functools import cached_property
 from typing import Any
 
 from queuety_async.kernel.context import Context
@@ -17,6 +18,7 @@ from queuety_async.store.actions import BranchEnding, BranchOutcome, Loaded
 from queuety_async.store.messages import Effect, Listener
 from queuety_async.worker.step_work import StepWork
 from queuety_async.workflows import children, fan_out
+from queuety_async.workflows.read_only import read_only
 from queuety_async.workflows.stage import Stage, step_output
 
 _SHARED_SECONDS = 5
@@ -36,7 +38,11 @@ class _Shared:
         encoded = {key: codec.unlimited_text(value) for key, value in stage.state.items()}
         small = {key: text for key, text in encoded.items() if len(text) <= _LARGEST_COPIED}
         self._small = codec.join_fields(p for k, v in small.items() for p in (codec.quoted(k), v))
-        self._large = {key: value for key, value in stage.state.items() if key not in small}
+        self._large_keys = [key for key in stage.state if key not in small]
+
+    @cached_property
+    def _large(self) -> dict[str, Any]:
+        return {key: read_only(self.stage.state[key]) for key in self._large_keys}
 
     def state(self) -> dict[str, Any]:
         return self._large | dict(codec.decode(self._small))
