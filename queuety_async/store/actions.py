@@ -128,9 +128,14 @@ _FAIL = Operation[Fenced]("fail_action", Fenced, routes=True, patient=True)
 _JUDGE = Operation[Judging]("judge_run", Judging, routes=True, patient=True)
 
 
-def load(shard: Shard, run_id: str, ticket: int, stateless: bool | None) -> Future[Loading]:
-    """If `stateless` is None, the state is left out only if it is large."""
-    return shard.call(_LOAD, (run_id, ticket, stateless), shard.keys.run(run_id))
+def load(
+    shard: Shard, run_id: str, ticket: int, stateless: bool | None, begun: bool = False
+) -> Future[Loading]:
+    """If `stateless` is None, the state is left out only if it is large.
+
+    `begun` says that a lost worker may have run the handler, so a cancellation must not skip it.
+    """
+    return shard.call(_LOAD, (run_id, ticket, stateless, begun), shard.keys.run(run_id))
 
 
 def hold(shard: Shard, attempt: Attempt) -> Future[Fenced]:

@@ -33,7 +33,7 @@ class ActionWork(Work):
     async def _load(self, stateless: bool | None) -> None:
         self.run_id, _, ticket = self.ref.partition("/")
         self.ticket, runtime = int(ticket.removeprefix("w")), self.shift.runtime
-        loaded = await actions.load(self.shard, self.run_id, self.ticket, stateless)
+        loaded = await actions.load(self.shard, self.run_id, self.ticket, stateless, self.lost > 0)
         if type(loaded) is Paused:
             await self.leave_budget_lines()
             return self.notice(await actions.hold(self.shard, self.fence()))

@@ -60,10 +60,10 @@ class BranchWork(StepWork):
         self.ticket, self._seat, self.failures, attempts = map(int, ending.split("."))
         self.number, self._remembered = attempts + self.lost + 1, list[str]()
         loaded, shared = await asyncio.gather(
-            actions.load(self.shard, self.run_id, self.ticket, True), self._share()
+            actions.load(self.shard, self.run_id, self.ticket, True, self.lost > 0), self._share()
         )
         if type(loaded) is not Loaded or shared is None:
-            # The fan-out is over, or is being cancelled and waits to hear of this branch.
+            # The fan-out is over, or is draining and waits to hear of this branch.
             await self.leave_budget_lines()
             return await self._end(BranchEnding())
         self.loaded, self._shared, self.stage = loaded, shared, shared.stage
@@ -91,7 +91,7 @@ class BranchWork(StepWork):
 
     async def _read_shared(self) -> _Shared | None:
         runtime = self.shift.runtime
-        loaded = await actions.load(self.shard, self.run_id, self.ticket, False)
+        loaded = await actions.load(self.shard, self.run_id, self.ticket, False, begun=True)
         if type(loaded) is not Loaded:
             return None
         definition = await runtime.definition(self.shard, loaded.definition)

@@ -217,6 +217,27 @@ async def test_the_successes_of_a_fan_out_that_was_cut_short_are_compensated(h, 
     assert (await h.app.queue_stats("default")).delayed == 0
 
 
+async def test_a_failing_fan_out_waits_for_branches_in_flight_and_no_others(live, ledger):
+    gate, calls = Gate(), []
+
+    async def book(item):
+        calls.append(item)
+        if item == "slow":
+            return await gate.hold()
+        await gate.reached.wait()
+        raise RetryAfter(HOUR) if item == "later" else Permanent("full")
+
+    flow = live.workflow("flow").for_each("xs", book, "r", concurrency=3)
+    flow = flow.compensate_with(ledger.undo_items).compensate_on_failure()
+    run = await flow.dispatch({"xs": ["slow", "later", "full", "never"]})
+    await eventually(lambda: events(live, run, "step_failed"))
+    gate.opened.set()
+    done = await live.workflow_wait(run, timeout=20)
+    assert (done.status, ledger.entries) == ("failed", [["slow"]])
+    assert "item 2: full" in done.error_message
+    assert sorted(calls) == ["full", "later", "slow"]
+
+
 async def test_a_fan_out_that_finished_while_paused_is_compensated(h, flow, ledger):
     async def book(ctx, item):
         await h.app.pause_workflow(ctx.run_id)

@@ -1,6 +1,8 @@
 import asyncio
 import signal
 
+import pytest
+
 from queuety_async import Queuety
 from tests.support.waiting import eventually
 from tests.workflows import mortal
@@ -45,3 +47,17 @@ async def test_a_killed_worker_leaves_each_branch_and_compensation_committed_onc
     async with asyncio.TaskGroup() as group:
         for number, moment in enumerate(moments):
             group.create_task(trial(number, *moment))
+
+
+@pytest.mark.parametrize(("calls", "stays"), [(1, 0), (mortal.ITEMS + 1, 1)])
+async def test_work_that_a_killed_worker_began_is_finished_and_compensated_on_cancel(
+    app, spawn, calls, stays
+):
+    saga, ledger = mortal.declare(app)
+    run = await saga.dispatch({"xs": list(range(mortal.ITEMS)), "ledger": await ledger.dispatch()})
+    assert await eventually(spawn(mortal.__file__, calls, 0).poll, 60) == -signal.SIGKILL
+    await app.cancel_workflow(run)
+    async with app.worker():
+        assert (await app.workflow_wait(run, timeout=60)).status == "cancelled"
+    assert 0 in [each.index for each in await events(app, run, "step_item_completed")]
+    assert len(await events(app, run, "compensation_completed")) == 1 + stays

@@ -42,7 +42,7 @@ function aborts.cancel(run)
   end
   more.aborting, more.paused = row.on_cancel, nil
   if more.fan then
-    use("fans").hurry(run)
+    use("fans").drain(run)
     use("fans").advance(run)
   else
     local lane, ref = row.action.lane, lifecycle.ref(run)

@@ -33,7 +33,7 @@ local function launch(run, fan, free_slot)
 end
 
 -- Bring each delayed or parked branch before a worker, which finds that it is not to run.
-function fans.hurry(run, vacate)
+local function hurry(run, vacate)
   for slot = 0, run.more.fan.slots - 1 do
     local lane, ref = string.match(runs.side_get(run, "slot:" .. slot) or "", "^(.*)\n(.*)$")
     if lane then
@@ -52,29 +52,42 @@ function fans.close(run)
   local fan = run.more.fan
   if fan.active > 0 then
     local ref = lifecycle.ref(run)
-    fans.hurry(run, true)
+    hurry(run, true)
     runs.on_save(run, function()
       use("hints").revoked(ref)
     end)
   end
 end
 
+-- Start no more branches, and let those in flight finish, so that they can be compensated.
+function fans.drain(run)
+  if not run.more.fan.draining then
+    run.more.fan.draining = true
+    hurry(run)
+  end
+end
+
 function fans.advance(run, free_slot)
-  local fan, aborting = run.more.fan, run.more.aborting
-  local over = fan.succeeded >= fan.need or fan.failed > fan.tolerate or fan.allowance < 0
-  -- A cancellation lets every branch in flight finish, so that it can be compensated.
-  if (aborting and fan.active == 0) or (over and not aborting)
-    or fan.succeeded + fan.failed >= fan.total then
+  local fan = run.more.fan
+  local failing = fan.failed > fan.tolerate or fan.allowance < 0
+  if failing and runs.row(run).patient then
+    fans.drain(run)
+  end
+  local over = failing or fan.succeeded >= fan.need or fan.succeeded + fan.failed >= fan.total
+  if fan.draining then
+    over = fan.active == 0
+  end
+  if over then
     lifecycle.close_action(run)
     use("transitions").take(run, { event = "", payload = {}, carrier = fan.carrier }, fan.join)
-  elseif not aborting then
+  elseif not fan.draining then
     launch(run, fan, free_slot)
   end
 end
 
 function fans.open(run, fan, carrier)
   fan.launched, fan.active, fan.slots, fan.succeeded, fan.failed = 0, 0, 0, 0, 0
-  run.rev, fan.carrier = run.rev + 1, carrier
+  run.rev, fan.carrier, fan.draining = run.rev + 1, carrier, run.more.aborting ~= nil
   run.ticket, run.more.fan = run.rev, fan
   run.writes.cause = cmsgpack.pack("", {}, carrier or "")
   fans.advance(run)

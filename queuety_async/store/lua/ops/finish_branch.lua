@@ -22,7 +22,7 @@ return function(attempt, seat, ending)
   if ending.children then
     use("family").attach(run, ending.children)
   end
-  if retry and not run.more.aborting then
+  if retry and not run.more.fan.draining then
     fans.retry(run, seat, retry[1], retry[2], retry[3])
   else
     fans.release(run, seat)

@@ -6,14 +6,15 @@
 --        whether it is being cancelled}; {"paused"} if it must not start; or {"stale"}
 local data, runs, settling = use("data"), use("runs"), use("settling")
 
-return function(id, ticket, stateless)
+return function(id, ticket, stateless, begun)
   local run = settling.open(id)
   if not run or run.ticket ~= ticket then
     return { "stale" }, true
   end
   local more = run.more
   -- An attempt that began before a cancellation runs again, so that it can be compensated.
-  local skipped = more.aborting and not (more.began or runs.row(run).unskippable)
+  local stopping = more.aborting or (more.fan and more.fan.draining)
+  local skipped = stopping and not (begun or more.began or runs.row(run).unskippable)
   if skipped or (more.paused and not more.fan) then
     return { "paused" }, true
   end
