@@ -11,6 +11,7 @@ from anyio.from_thread import start_blocking_portal
 from pydantic import BaseModel
 
 from queuety_async import (
+    AttemptStopped,
     ConfigurationError,
     DefinitionError,
     EventRejected,
@@ -238,6 +239,32 @@ async def test_a_misspelt_event_for_a_childs_ending_fails_the_parent(h):
 def test_a_wrong_declaration_is_refused_where_it_stands(declare, message):
     with pytest.raises(DefinitionError, match=message):
         declare(Queuety())
+
+
+async def test_a_misspelt_job_name_finds_nothing(h):
+    h.app.job(classify)
+    assert h.app.job_named("clasify") is None
+    assert await (await h.app.job_named("classify").enqueue()).result() == "classified"
+
+
+async def test_a_thread_that_writes_after_its_machine_was_cancelled_is_stopped(app):
+    running, cancelled, errors = threading.Event(), threading.Event(), []
+
+    def stream(ctx):
+        running.set()
+        cancelled.wait(20)
+        try:
+            ctx.blocking(ctx.chunk("too late"))
+        except AttemptStopped as error:
+            errors.append(error)
+
+    async with app.worker():
+        machine_id = await working(app, stream).dispatch()
+        await eventually(running.is_set)
+        await app.cancel_machine(machine_id)
+        cancelled.set()
+        await eventually(lambda: errors)
+    assert (await app.machine_trace(machine_id)).chunks == []
 
 
 class Closing(BaseModel):

@@ -21,7 +21,7 @@ from queuety_async.kernel.capture import capturing_logger
 from queuety_async.kernel.letters import make_letter
 from queuety_async.kernel.runtime import Runtime, Startable
 from queuety_async.model import checks, codec, limits
-from queuety_async.model.errors import InvalidValue, LimitExceeded, MachineNotFound
+from queuety_async.model.errors import AttemptStopped, InvalidValue, LimitExceeded, MachineNotFound
 from queuety_async.model.policy import Cost, Need, cost_units, fill, group_budget
 from queuety_async.model.table import Definition
 from queuety_async.store.messages import Effect, Listener
@@ -104,7 +104,7 @@ class Context(Generic[Deps]):
         if self._writer is None:
             raise InvalidValue(f"ctx.{call} is not for guards: they may run more than once.")
         if self._ended:
-            raise InvalidValue(f"ctx.{call} was called after its handler had ended.")
+            raise AttemptStopped(f"ctx.{call} was called after its attempt had ended.")
         if in_run and self.kind == "job":
             raise InvalidValue(f"ctx.{call} is for actions and steps; a job has no timeline.")
         return self._writer

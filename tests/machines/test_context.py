@@ -5,7 +5,7 @@ from datetime import date
 import msgspec
 import pytest
 
-from queuety_async import InvalidValue, Permanent, Queuety
+from queuety_async import AttemptStopped, Permanent, Queuety
 from queuety_async.model.limits import EFFECTS
 from queuety_async.testing import harness
 from tests.machines.support import Gate, data, events, path, place, rejected, undelivered
@@ -361,9 +361,9 @@ async def test_ctx_refuses_to_act_after_its_handler_has_ended(h):
         kept.append(ctx)
 
     machine_id = await run(h, act)
-    with pytest.raises(InvalidValue, match="after its handler had ended"):
+    with pytest.raises(AttemptStopped, match="after its attempt had ended"):
         kept[0].send(machine_id, "x")
-    with pytest.raises(InvalidValue, match="after its handler had ended"):
+    with pytest.raises(AttemptStopped, match="after its attempt had ended"):
         await kept[0].chunk("late")
 
 
