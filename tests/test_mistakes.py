@@ -267,6 +267,15 @@ async def test_a_thread_that_writes_after_its_machine_was_cancelled_is_stopped(a
     assert (await app.machine_trace(machine_id)).chunks == []
 
 
+async def test_object_in_an_annotation_takes_any_json(h):
+    @h.app.job
+    async def echo(fields: dict[str, object]) -> dict[str, object]:
+        return fields
+
+    fields = {"tags": ["a"], "cents": 1, "owner": None}
+    assert await (await echo.enqueue(fields)).result() == fields
+
+
 class Closing(BaseModel):
     reason: str
     refund: int = 0

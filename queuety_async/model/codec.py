@@ -52,6 +52,8 @@ def _write_other(value: Any) -> Any:
 
 
 def _read_other(annotation: Any, value: Any) -> Any:
+    if annotation is object:
+        return value
     if _is_model(annotation):
         return annotation.model_validate(value)
     raise TypeError(f"JSON cannot be converted to {annotation!r}")
