@@ -20,7 +20,7 @@ from queuety_async.jobs.handle import JobHandle
 from queuety_async.jobs.handler import JobHandler
 from queuety_async.jobs.job import Job, JobFunction
 from queuety_async.kernel.context import Context
-from queuety_async.kernel.handlers import name_for
+from queuety_async.kernel.registry import name_for
 from queuety_async.kernel.runtime import Calls
 from queuety_async.model import checks, limits
 from queuety_async.model.checks import Duration

@@ -10,7 +10,8 @@ from queuety_async.model import checks
 from queuety_async.model.errors import InvalidCursor, MachineNotFound
 from queuety_async.model.notes import Note, Snapshot, StoredChunk, event_count
 from queuety_async.model.records import Chunk, TimelineEvent
-from queuety_async.model.timeline import Replay
+from queuety_async.model.replay import Replay
+from queuety_async.model.timeline import Narration
 from queuety_async.store import runs
 from queuety_async.store.runs import HistoryPage, Location
 
@@ -114,7 +115,7 @@ class History:
         self, *, live: bool = False, limit: int | None = None, with_state: bool = True
     ) -> AsyncGenerator[TimelineEvent | Chunk]:
         """Events and chunks in the order that they happened, up to `limit` events."""
-        replay = Replay(self.run_id, self.runtime.definitions, with_state)
+        replay = Narration(self.run_id, self.runtime.definitions, with_state)
         until = None if limit is None else self.after + limit
         # A record has at least one event, or is a snapshot that follows one that has.
         end = _ALL if limit is None else self.location.record + 2 * limit + 2
@@ -135,7 +136,7 @@ class History:
 
     async def replayed(self) -> Replay:
         """The run as it stood after the event `after`."""
-        replay = Replay(self.run_id, self.runtime.definitions)
+        replay = Narration(self.run_id, self.runtime.definitions)
         async for page, _ in self._pages(self.location.snapshot, self.location.record + 1, False):
             await self._load_definitions(page)
             for record in page.records:

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable, Collection
 from typing import NamedTuple, TypeAlias
 
 from queuety_async.kernel import statuses
-from queuety_async.kernel.handlers import code_for_definition
+from queuety_async.kernel.registry import code_for_definition
 from queuety_async.kernel.runtime import Runtime
 from queuety_async.model import checks, codec, limits, refusals
 from queuety_async.model.enums import StateMachineStatus

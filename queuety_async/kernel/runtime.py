@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Hashable
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 from weakref import WeakValueDictionary
 
-from queuety_async.kernel.handlers import Registry
+from queuety_async.kernel.registry import Registry
 from queuety_async.model.errors import ConfigurationError, MachineNotFound, StoreError
 from queuety_async.model.table import Definition
 from queuety_async.store import definitions

@@ -8,8 +8,9 @@ import msgspec
 
 from queuety_async.kernel import failures
 from queuety_async.kernel.context import Context
-from queuety_async.kernel.handlers import Handler, Mismatch, Schema, code_for_transitions
+from queuety_async.kernel.handlers import Handler, Mismatch, Schema
 from queuety_async.kernel.invoking import through_middleware
+from queuety_async.kernel.registry import code_for_transitions
 from queuety_async.kernel.runtime import Runtime
 from queuety_async.model import checks, codec
 from queuety_async.model.codec import Fields

@@ -1,14 +1,13 @@
-"""Replay stored notes, and expand them into the documented timeline events."""
+"""Expand stored notes into the documented timeline events."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from queuety_async.model import codec, notes, refusals
-from queuety_async.model.codec import Fields
 from queuety_async.model.enums import RejectReason
 from queuety_async.model.records import TimelineEvent, moment
-from queuety_async.model.table import Definition, State
-from queuety_async.model.updates import Changes
+from queuety_async.model.replay import Replay
+from queuety_async.model.table import Definition
 
 ATTEMPT_ENDINGS = ("action_completed", "action_failed", "action_interrupted")
 EVENT_TYPES = frozenset(
@@ -22,47 +21,16 @@ EVENT_TYPES = frozenset(
 )
 
 
-class Replay:
-    """A run as it stood after the notes applied so far. The first note must be a snapshot.
-
-    Events share values with each other, so whatever was given out is copied before it changes.
-    """
+class Narration(Replay):
+    """A replay that also tells each event, with the state before and after it."""
 
     def __init__(
         self, run_id: str, definitions: Mapping[str, Definition], with_state: bool = True
     ) -> None:
+        super().__init__(definitions)
         self.run_id = run_id
-        self.definitions = definitions
         self.with_state = with_state
         self.events = 0
-        self.definition_id = ""
-        self.state_name = ""
-        self.visit = 0
-        self.data: dict[str, Any] = {}
-        self.open_keys: set[str] = set()
-        self.cause = ""
-        # Whether this visit's action is over.
-        self.resting = False
-        # Whether the action has returned an event, whose transition is the next one.
-        self.emitting = False
-        self.cause_payload: Fields = []
-        self._last_payload: Fields = []
-        self._public: dict[str, Any] | None = None
-        self._own_lists: set[str] = set()
-
-    @property
-    def definition(self) -> Definition:
-        return self.definitions[self.definition_id]
-
-    @property
-    def state(self) -> State:
-        return self.definition.by_name[self.state_name]
-
-    def public_state(self) -> dict[str, Any]:
-        if self._public is None:
-            self._public = codec.public(self.data)
-            self._own_lists.clear()
-        return self._public
 
     def play(
         self, record: notes.Record, after: int = 0, until: int | None = None
@@ -75,17 +43,17 @@ class Replay:
             first = self.events + 1
             self.events += notes.event_count(note)
             if self.events <= after or self.events < first:
-                self._apply(note)
+                self.apply(note)
                 continue
             started = type(note) is notes.Started
             migrated = type(note) is notes.Migrated
             if started or migrated:
-                self._apply(note)
+                self.apply(note)
             before = self._shown_state() if not (started or migrated) else None
             place: dict[str, Any] = {"state_name": self.state_name, "visit": self.visit}
             described = self._describe(note, record.at_ms)
             if not (started or migrated):
-                self._apply(note)
+                self.apply(note)
             for number, fields in enumerate(described, first):
                 if after < number and (until is None or number <= until):
                     fields.setdefault("created_at", moment(record.at_ms))
@@ -105,67 +73,6 @@ class Replay:
 
     def _shown_state(self) -> dict[str, Any] | None:
         return self.public_state() if self.with_state else None
-
-    def _payload_of(self, note: notes.Transitioned) -> Fields:
-        return self._last_payload if isinstance(note.payload, bool) else note.payload
-
-    def _apply(self, note: notes.Note) -> None:
-        match note:
-            case notes.Quiet():
-                self._apply(note.note)
-            case notes.Snapshot():
-                self.definition_id = note.definition
-                self.state_name, self.visit = note.state, note.visit
-                self.data, self._public = codec.decode(note.data), None
-                self.open_keys = {codec.decode(key) for key in note.open_keys}
-                self.cause, self.cause_payload = note.cause, note.cause_payload
-                self.resting = note.resting
-            case notes.Received():
-                self._last_payload = note.payload
-            case notes.Transitioned():
-                payload = self._payload_of(note)
-                if note.merge == "merge":
-                    self._merge(codec.public(codec.from_fields(payload)))
-                elif note.merge:
-                    item = codec.public(codec.from_fields(payload))
-                    self._extend(codec.decode(note.merge), [item])
-                if note.target:
-                    self.state_name, self.visit = note.target, self.visit + 1
-                    self.cause, self.cause_payload = note.event, payload
-                self.resting, self.emitting = not note.target, False
-            case notes.Completed():
-                self._last_payload, self.resting = note.changes.assign, True
-                self.emitting = bool(note.event)
-                self._change(note.changes)
-
-    def _merge(self, members: dict[str, Any]) -> None:
-        self.open_keys.update(key for key in members if self.data.get(key) is None)
-        self._assign(members)
-
-    def _assign(self, members: dict[str, Any]) -> None:
-        if members:
-            self.data.update(members)
-            self._own_lists.difference_update(members)
-            self._public = None
-
-    def _extend(self, key: str, items: list[Any]) -> None:
-        if key not in self._own_lists:
-            self.data[key] = list(self.data.get(key) or ())
-            self._own_lists.add(key)
-        self.data[key] += items
-        self.open_keys.discard(key)
-        self._public = None
-
-    def _change(self, changes: Changes) -> None:
-        assigned = codec.from_fields(changes.assign)
-        self.open_keys.difference_update(assigned)
-        self._assign(assigned)
-        for key, items in codec.from_fields(changes.extend).items():
-            self._extend(key, items)
-        for key in map(codec.decode, changes.remove):
-            self.data.pop(key, None)
-            self._own_lists.discard(key)
-            self._public = None
 
     def _describe(self, note: notes.Note, at_ms: int) -> list[dict[str, Any]]:
         """The fields of a note's events, as seen from before the note."""

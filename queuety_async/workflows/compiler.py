@@ -10,7 +10,8 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from queuety_async.kernel.handlers import Handler, Registry
+from queuety_async.kernel.handlers import Handler
+from queuety_async.kernel.registry import Registry
 from queuety_async.machines.compiler import Step as Instruction
 from queuety_async.machines.compiler import to_action
 from queuety_async.model import checks

@@ -1,0 +1,108 @@
+"""Work out a run's state and place from its stored notes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from queuety_async.model import codec, notes
+from queuety_async.model.codec import Fields
+from queuety_async.model.table import Definition, State
+from queuety_async.model.updates import Changes
+
+
+class Replay:
+    """A run as it stood after the notes applied so far. The first note must be a snapshot.
+
+    States share values with each other, so whatever was given out is copied before it changes.
+    """
+
+    def __init__(self, definitions: Mapping[str, Definition]) -> None:
+        self.definitions = definitions
+        self.definition_id = ""
+        self.state_name = ""
+        self.visit = 0
+        self.data: dict[str, Any] = {}
+        self.open_keys: set[str] = set()
+        self.cause = ""
+        # Whether this visit's action is over.
+        self.resting = False
+        # Whether the action has returned an event, whose transition is the next one.
+        self.emitting = False
+        self.cause_payload: Fields = []
+        self._last_payload: Fields = []
+        self._public: dict[str, Any] | None = None
+        self._own_lists: set[str] = set()
+
+    @property
+    def definition(self) -> Definition:
+        return self.definitions[self.definition_id]
+
+    @property
+    def state(self) -> State:
+        return self.definition.by_name[self.state_name]
+
+    def public_state(self) -> dict[str, Any]:
+        if self._public is None:
+            self._public = codec.public(self.data)
+            self._own_lists.clear()
+        return self._public
+
+    def _payload_of(self, note: notes.Transitioned) -> Fields:
+        return self._last_payload if isinstance(note.payload, bool) else note.payload
+
+    def apply(self, note: notes.Note) -> None:
+        match note:
+            case notes.Quiet():
+                self.apply(note.note)
+            case notes.Snapshot():
+                self.definition_id = note.definition
+                self.state_name, self.visit = note.state, note.visit
+                self.data, self._public = codec.decode(note.data), None
+                self.open_keys = {codec.decode(key) for key in note.open_keys}
+                self.cause, self.cause_payload = note.cause, note.cause_payload
+                self.resting = note.resting
+            case notes.Received():
+                self._last_payload = note.payload
+            case notes.Transitioned():
+                payload = self._payload_of(note)
+                if note.merge == "merge":
+                    self._merge(codec.public(codec.from_fields(payload)))
+                elif note.merge:
+                    item = codec.public(codec.from_fields(payload))
+                    self._extend(codec.decode(note.merge), [item])
+                if note.target:
+                    self.state_name, self.visit = note.target, self.visit + 1
+                    self.cause, self.cause_payload = note.event, payload
+                self.resting, self.emitting = not note.target, False
+            case notes.Completed():
+                self._last_payload, self.resting = note.changes.assign, True
+                self.emitting = bool(note.event)
+                self._change(note.changes)
+
+    def _merge(self, members: dict[str, Any]) -> None:
+        self.open_keys.update(key for key in members if self.data.get(key) is None)
+        self._assign(members)
+
+    def _assign(self, members: dict[str, Any]) -> None:
+        if members:
+            self.data.update(members)
+            self._own_lists.difference_update(members)
+            self._public = None
+
+    def _extend(self, key: str, items: list[Any]) -> None:
+        if key not in self._own_lists:
+            self.data[key] = list(self.data.get(key) or ())
+            self._own_lists.add(key)
+        self.data[key] += items
+        self.open_keys.discard(key)
+        self._public = None
+
+    def _change(self, changes: Changes) -> None:
+        assigned = codec.from_fields(changes.assign)
+        self.open_keys.difference_update(assigned)
+        self._assign(assigned)
+        for key, items in codec.from_fields(changes.extend).items():
+            self._extend(key, items)
+        for key in map(codec.decode, changes.remove):
+            self.data.pop(key, None)
+            self._own_lists.discard(key)
+            self._public = None
