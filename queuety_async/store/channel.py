@@ -130,6 +130,13 @@ class Channel:
     def is_idle(self) -> bool:
         return not (self._batches or self._sending)
 
+    @property
+    def is_gathering(self) -> bool:
+        """Whether one more call would join a batch that is about to be sent."""
+        if not self._batches or self.failing_since is not None:
+            return False
+        return self._batches[-1].load < Batch.FULL - 2 * Batch.CALL_LOAD
+
     def _open_batch(self, load: int) -> Batch:
         batches = self._batches
         if batches and batches[-1].load + load <= Batch.FULL:

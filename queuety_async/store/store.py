@@ -19,6 +19,7 @@ from queuety_async.store.settings import Settings
 from queuety_async.store.shard import Shard
 
 _CLUSTER_SHARDS = 16
+_MOST_STAYS = 1000
 _CLOSING_SECONDS = _NODE_SECONDS = 2
 
 
@@ -32,7 +33,16 @@ class Store:
             Shard(server, number, self.sender, layout, settings) for number in range(shard_count)
         ]
         first = secrets.randbelow(shard_count)
-        self.next_shard = itertools.cycle(self.shards[first:] + self.shards[:first]).__next__
+        self._turns = itertools.cycle(self.shards[first:] + self.shards[:first])
+        self._current, self._stays_left = self.shards[first], 0
+
+    def next_shard(self) -> Shard:
+        """A shard for new work. Calls made together stay on one, so that they share a batch."""
+        if self._stays_left and self._current.channel.is_gathering:
+            self._stays_left -= 1
+        else:
+            self._current, self._stays_left = next(self._turns), _MOST_STAYS
+        return self._current
 
     @classmethod
     async def open(cls, server: Server, settings: Settings) -> Self:

@@ -44,6 +44,15 @@ async def test_runs_spread_over_the_nodes_and_budgets_effects_and_lists_span_the
     assert sorted(len(info.shards) for info in await app.server_info()) == [5, 5, 6]
 
 
+async def test_runs_that_start_together_share_batches_and_still_reach_every_shard(subject):
+    for _ in range(16):
+        await subject.ledger.dispatch()
+    few = await asyncio.gather(*(subject.ledger.dispatch() for _ in range(20)))
+    many = await asyncio.gather(*(subject.ledger.dispatch() for _ in range(2000)))
+    assert len({run[:2] for run in few}) == 1
+    assert len({run[:2] for run in many}) == 16
+
+
 async def test_braces_and_colons_in_names_keys_and_groups_stay_text(server, namespace):
     app = Queuety(server.url, namespace=f"{namespace}:a")
 

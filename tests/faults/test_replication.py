@@ -100,15 +100,17 @@ async def test_parked_work_goes_on_after_the_budgets_shard_lost_its_place(
 ):
     subject, client = subject_at(server.url, shards=2), server.client
     first_shard = Keys(namespace, 0).prefix + "*"
+    jobs = []
 
     async def all_are_parked():
-        return (await subject.app.queue_stats()).parked == 6
+        return (await subject.app.queue_stats()).parked == len(jobs)
 
     async with subject.app.worker(lease=3):
         await subject.limited.enqueue(group="one", label="holder")
         await eventually(lambda: subject.starts("holder"))
         earlier = {key: client.dump(key) for key in client.keys(first_shard)}
-        jobs = [await subject.limited.enqueue(group="one", label="waiter") for _ in range(6)]
+        while sum(job.id.startswith("01") for job in jobs) < 3:
+            jobs.append(await subject.limited.enqueue(group="one", label="waiter"))
         await eventually(all_are_parked)
         with client.pipeline() as rollback:
             rollback.delete(*client.keys(first_shard))

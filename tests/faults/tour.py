@@ -142,7 +142,7 @@ async def _workflows(h):
         return {"items": [1, 2, 3]}
 
     async def each(ctx, item):
-        return {"item": await ctx.once("item", int, item)}
+        return {"item": await ctx.once("item", int, item), "enough for pages": "x" * 120_000}
 
     async def undo():
         pass
