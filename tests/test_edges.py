@@ -285,3 +285,33 @@ async def test_no_stored_value_grows_with_artifacts_children_or_saved_calls(h, s
     await h.drain()
     assert len(await h.app.machine_artifacts(machine_id)) == 100
     assert max(*longest, longest_value(machine_id)) < 300
+
+
+async def test_a_machine_whose_handler_is_gone_can_be_paused_and_migrated(h, server, namespace):
+    async def old_step():
+        return "done"
+
+    async def new_step(event_payload):
+        return {"seen": event_payload["n"], "_event": "done"}
+
+    def define(app, step):
+        machine = app.machine("order").state("new").on("go", "working")
+        return machine.state("working").action(step).on("done", "end").state("end", "completed")
+
+    async with Queuety(server.url, namespace=namespace) as old_code:
+        machine_id = await define(old_code, old_step).dispatch()
+        await old_code.machine_event(machine_id, "go", {"n": 7})
+    await h.drain()
+    await h.app.pause_machine(machine_id)
+    await h.advance(1)
+    await h.app.migrate_machine(machine_id, define(h.app, new_step))
+    await h.app.resume_machine(machine_id)
+    assert (await h.app.machine_wait(machine_id, timeout=20)).state["seen"] == 7
+
+
+async def test_a_call_reads_the_end_of_a_machine_that_is_not_kept(h):
+    brief = h.app.machine("brief").keep_for(0).state("a").on("end", "b").state("b", "completed")
+    machine_id = await brief.dispatch({"notes": "x" * 20_000})
+    assert (await h.app.machine_call(machine_id, "end", timeout=20)).status == "completed"
+    await h.advance(1)
+    assert await h.app.machine_status(machine_id) is None

@@ -90,8 +90,12 @@ class Builder(ABC):
         return self._with("version", checks.name(version, "the version", DefinitionError))
 
     def keep_for(self, duration: Duration) -> Self:
-        """Delete each run this long after it has ended for good."""
-        return self._with("keep_ms", checks.milliseconds(duration, "keep_for", DefinitionError))
+        """Delete each run this long after it has ended for good.
+
+        It stays for at least a second, so that those who wait for it can read how it ended.
+        """
+        keep_ms = checks.milliseconds(duration, "keep_for", DefinitionError)
+        return self._with("keep_ms", max(keep_ms, 1000))
 
     def idempotency_key(self, key: str) -> Self:
         """Dispatching a key that a run of this name has returns that run."""

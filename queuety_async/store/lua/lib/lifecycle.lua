@@ -81,14 +81,19 @@ function lifecycle.close_action(run)
   run.ticket, run.writes.cause = 0, ""
 end
 
--- Cancel the queued or running action. Its late result will find the ticket gone.
+-- Stop the action's task. The caller then takes its ticket back, so a late result is refused.
+function lifecycle.stop_task(run)
+  local lane, ref = runs.row(run).action.lane, lifecycle.ref(run)
+  runs.on_save(run, function()
+    use("tasks").revoke(lane, ref)
+  end)
+end
+
+-- Cancel the queued or running action.
 function lifecycle.revoke_action(run, reason)
   if run.ticket ~= 0 then
-    local lane, ref = runs.row(run).action.lane, lifecycle.ref(run)
     timeline.note(run, { "interrupted", run.more.began or 0, reason })
-    runs.on_save(run, function()
-      use("tasks").revoke(lane, ref)
-    end)
+    lifecycle.stop_task(run)
   end
   lifecycle.close_action(run)
 end

@@ -30,12 +30,22 @@ local function map_waited(run, plan)
   end
 end
 
+-- An attempt notes its start within moments, and none starts while the run is paused. So this
+-- action is only queued, perhaps for code that no worker has any more.
+local function is_only_queued(run)
+  return run.more.paused and not run.more.began and use("batch").now - run.updated >= 1000
+end
+
 return function(id, plan)
   local run = settling.open(id)
   if not run or run.rev ~= plan.rev then
     return { "changed" }
   elseif run.ticket ~= 0 then
-    return { "refused", "its action is in flight; try again when the machine waits" }
+    if not is_only_queued(run) then
+      return { "refused", "its action is in flight; try again when the machine waits" }
+    end
+    lifecycle.stop_task(run)
+    run.ticket = 0
   end
   local row = use("rows").find(plan.definition, plan.state)
   if not row then
