@@ -65,8 +65,8 @@ def release(
     shard.channel.merge(_RELEASE, (token, needs, corrections), (claim,), 0)
 
 
-def forget(shard: Shard, ref: str) -> Future[bool]:
-    return shard.call(_FORGET, (ref,))
+def forget(shard: Shard, token: str, ref: str) -> Future[bool]:
+    return shard.call(_FORGET, (token, ref))
 
 
 def hold(shard: Shard, name: str, delay_ms: int) -> Future[bool]:

@@ -92,6 +92,10 @@ async def wake_parked(shard: Shard) -> None:
     await _for_each_page(shard, _WAKE)
 
 
+def wake_if_parked(shard: Shard, refs: Sequence[str]) -> Future[str]:
+    return shard.call(_WAKE, ("0", refs))
+
+
 async def _for_each_page(shard: Shard, operation: Operation[str], *arguments: str) -> None:
     cursor = "0"
     while (cursor := await shard.call(operation, (*arguments, cursor))) != "0":

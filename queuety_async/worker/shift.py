@@ -32,6 +32,8 @@ class Shift:
         self.token = self._new_token()
         self.running: set[Task] = set()
         self.lingering: dict[str, set[Work]] = {}
+        # Resumed tasks of a lost lease, which may have taken the ticket of their successor.
+        self.doubtful: set[Task] = set()
         self.started = 0
         self.tally = Tally()
         self.slow_handlers: deque[str] = deque(maxlen=5)
@@ -51,6 +53,7 @@ class Shift:
         if token == self.token:
             log.warning("lease_lost", worker=token, abandoned=len(self.running))
             self.token = self._new_token()
+            self.doubtful.update(task for task in self.running if task.history)
             self.abandon_all()
             for notify in self.on_new_token:
                 notify()

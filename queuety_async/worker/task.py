@@ -115,7 +115,7 @@ class Task:
     async def leave_budget_lines(self) -> None:
         """A task that resumed may have a place in line or a reservation, and will not use it."""
         if self.history:
-            await budgets.forget(self.shift.store.shards[0], self.ref)
+            await budgets.forget(self.shift.store.shards[0], self.token, self.ref)
 
     async def drop(self) -> None:
         await self.leave_budget_lines()

@@ -31,6 +31,7 @@ class Upkeep:
     async def run(self) -> None:
         while True:
             await self._mend_after_rollback()
+            await self._mend_after_lost_lease()
             survey = await self.once()
             if self._shift.loop.time() - self._swept_at > _SWEEP_SECONDS:
                 self._swept_at = self._shift.loop.time()
@@ -44,6 +45,13 @@ class Upkeep:
         if rollbacks != self._rollbacks and self.shard.number:
             await upkeep.wake_parked(self.shard)
             self._rollbacks = rollbacks
+
+    async def _mend_after_lost_lease(self) -> None:
+        if mine := {task for task in self._shift.doubtful if task.shard is self.shard}:
+            # Whatever those tasks asked of the budgets' shard has run when this is answered.
+            await self._shift.store.shards[0].field("meta", "layout")
+            await upkeep.wake_if_parked(self.shard, [task.ref for task in mine])
+            self._shift.doubtful -= mine
 
     def _pause_after(self, survey: Survey) -> float:
         pauses = [_DUTY_PAUSE if survey.on_other_worker else _LONGEST_SLEEP]

@@ -66,7 +66,7 @@ class Deployment(contextlib.AsyncExitStack):
         return {
             key.decode()
             for node in self.nodes
-            for key in node.client.keys()
+            for key in node.client.scan_iter()
             if not key.endswith(b"}:outbox") or node.client.xlen(key)
         }
 

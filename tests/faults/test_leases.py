@@ -10,6 +10,7 @@ import time_machine
 
 from queuety_async import JobFailed
 from queuety_async.model import limits
+from queuety_async.store import budgets
 from tests.support.waiting import eventually
 
 
@@ -131,3 +132,35 @@ async def test_wrong_clocks_change_no_delay_lease_or_budget(server, subject, sta
             assert subject.starts("second") == subject.starts("far") == []
             subject.release()
             assert [await job.result(timeout=20) for job in (first, second)] == ["first", "second"]
+
+
+@pytest.mark.parametrize("shards", [1, 2])
+async def test_a_stale_worker_cannot_strand_a_task_that_another_has_parked(
+    server, subject_at, shards
+):
+    """The stale worker drops its copy of a resumed task before it knows that its lease is lost."""
+    subject, other = subject_at(server.url, shards=shards), subject_at(server.url)
+    async with subject.app as app:
+        shard = app._runtime.store.shards[-1]
+        while not (errand := await subject.errand.dispatch()).startswith(f"{shard.number:02}"):
+            await app.delete_machine(errand)
+        async with app.worker(grace=0):
+            await eventually(lambda: subject.starts("errand"))
+        async with app.worker(lease=300, grace=0) as stale:
+            await eventually(lambda: len(subject.starts("errand")) == 2)
+            (task,) = stale._shift.running
+            stale._claimer.stopped = True
+            server.client.zadd(shard.keys.fixed("workers"), {task.token: 0})
+            await budgets.hold(app._runtime.store.shards[0], "group:errands", 60_000)
+
+            async def is_parked():
+                return (await app.queue_stats()).parked == 1
+
+            async def has_a_place_in_line():
+                return (await app.budget_usage(group="errands")).waiting == 1
+
+            async with other.app.worker():
+                await eventually(is_parked)
+                task.stop("revoked")
+                await eventually(lambda: task.runner.done())
+                await eventually(has_a_place_in_line, timeout=5)

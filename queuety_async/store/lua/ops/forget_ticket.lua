@@ -1,7 +1,10 @@
 -- Give up the place in line, or the reservation, of a task that will not run.
 --
--- Reply  true
-return function(ref)
+-- Reply  false if the lease is lost: another worker may have parked the task on this ticket
+return function(token, ref)
+  if not use("leases").holds(token) then
+    return false
+  end
   use("tickets").forget(ref)
   return true
 end
