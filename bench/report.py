@@ -19,6 +19,10 @@ EVENTS_A_SESSION = 2
 NODE_BYTES, BUSY = 25e9, 0.5
 
 
+def _span(ends):
+    return " to ".join(dict.fromkeys(ends))
+
+
 def _markdown(header, rows, figures_from=1):
     rule = ["---"] * figures_from + ["--:"] * (len(header) - figures_from)
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, rule, *rows))
@@ -82,11 +86,11 @@ def _capacity(results):
         column = f"{name} µs"
         costs = session[column], tables["session variants"]["16 shards"]["figures"][column]
         cores = [sessions * cost / 1e6 for cost in costs]
-        busy = " to ".join(str(math.ceil(each / BUSY)) for each in cores)
+        busy = _span(str(math.ceil(each / BUSY)) for each in cores)
         return [
             f"{EVENTS_A_SECOND:,} events/s, {name} CPU",
-            f"{' to '.join(map(shown, costs))} µs a session",
-            f"{' to '.join(map(shown, cores))} cores: {busy} {unit}, each {BUSY:.0%} busy",
+            f"{_span(map(shown, costs))} µs a session",
+            f"{_span(map(shown, cores))} cores: {busy} {unit}, each {BUSY:.0%} busy",
         ]
 
     rows = [

@@ -9,6 +9,7 @@ import pydantic
 import pytest
 
 from queuety_async import EventRejected, Permanent, Queuety, RetryAfter, when
+from queuety_async.store import upkeep
 from tests.machines.support import data, noop, path, place, undelivered
 
 
@@ -315,3 +316,20 @@ async def test_a_call_reads_the_end_of_a_machine_that_is_not_kept(h):
     assert (await h.app.machine_call(machine_id, "end", timeout=20)).status == "completed"
     await h.advance(1)
     assert await h.app.machine_status(machine_id) is None
+
+
+async def test_cancelled_work_does_not_wait_for_ever_for_a_missing_handler(h, server, namespace):
+    async def gone():
+        return None
+
+    async with Queuety(server.url, namespace=namespace) as old_code:
+        job = old_code.job(gone)
+        cancelled, kept = await job.enqueue(), await job.enqueue()
+        machine_id = await old_code.machine("old").state("working").action(gone).dispatch()
+    await h.drain()
+    await h.app.cancel_job(cancelled.id)
+    await h.app.delete_machine(machine_id)
+    for shard in h.app._runtime.store.shards:
+        await upkeep.sweep(shard)
+    assert (await h.app.queue_stats()).unhandled == {"job:gone": 1}
+    assert (await h.app.job_status(kept.id)).status == "pending"

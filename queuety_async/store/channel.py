@@ -127,10 +127,6 @@ class Channel:
         return self.now_ms + int((self._loop.time() - self.answered_at) * 1000)
 
     @property
-    def is_idle(self) -> bool:
-        return not (self._batches or self._sending)
-
-    @property
     def is_gathering(self) -> bool:
         """Whether one more call would join a batch that is about to be sent."""
         if not self._batches or self.failing_since is not None:

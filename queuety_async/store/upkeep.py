@@ -7,10 +7,10 @@ from typing import Any
 
 import msgspec
 
-from queuety_async.store import effects
+from queuety_async.store import effects, unhandled
 from queuety_async.store.batch import Operation
 from queuety_async.store.channel import REMEMBERED_SECONDS
-from queuety_async.store.keys import FRONT, lane_name
+from queuety_async.store.keys import FRONT, lane_name, split_queue
 from queuety_async.store.messages import Effect
 from queuety_async.store.shard import TEXTS, Shard
 
@@ -104,6 +104,9 @@ async def _for_each_page(shard: Shard, operation: Operation[str], *arguments: st
 
 async def sweep(shard: Shard) -> None:
     lanes, cursor = await all_lanes(shard), "0"
+    for lane in lanes:
+        if split_queue(lane[1:])[1]:
+            await unhandled.drop_stale(shard, lane)
     while True:
         page, lanes = lanes[:_LANES_A_SWEEP], lanes[_LANES_A_SWEEP:]
         cursor = await shard.call(_SWEEP, (page, cursor, REMEMBERED_SECONDS * 1000), lanes=page)
