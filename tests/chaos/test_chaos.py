@@ -31,7 +31,13 @@ def test_a_short_run_with_each_fault_has_no_violation():
 @pytest.mark.parametrize(
     ("safeguard", "fault", "count", "signs"),
     [
-        ("fencing", "freeze_worker", 30, ("commits", "statuses", "effects", "jobs")),
+        # A commit that is repeated can fail its machine, which then refuses the next event.
+        (
+            "fencing",
+            "freeze_worker",
+            30,
+            ("commits", "statuses", "effects", "jobs", "a call failed"),
+        ),
         ("deduplication", "lose_replies", 100, ("acknowledged", "a call failed", "statuses")),
         ("budgets", "cut_connections", 0, ("holders with live leases",)),
     ],
@@ -42,7 +48,8 @@ def test_the_checker_fails_when_a_safeguard_is_broken(safeguard, fault, count, s
     stuck_after = 8 if safeguard == "deduplication" else 60
     code, report = chaos("--topology=standalone", f"--stuck-after={stuck_after}", *options)
     assert code == 1
-    assert any(sign in violation for sign in signs for violation in report["violations"])
+    violations = report["violations"]
+    assert any(sign in violation for sign in signs for violation in violations), violations
 
 
 def test_the_checker_notices_leaked_keys_and_growing_memory():
