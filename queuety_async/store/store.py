@@ -73,6 +73,10 @@ class Store:
             link = Link(self.server)
             link.address = shard.channel.link.address
             try:
+                # Each try asks the next seed or sentinel, and some of them may be down.
+                for _ in range(self.server.choices - 1):
+                    with contextlib.suppress(RedisError):
+                        await link.connect()
                 connection = await link.connect()
                 where = ":".join(str(getattr(connection, part, "")) for part in ("host", "port"))
                 if where not in found:

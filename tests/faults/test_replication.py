@@ -41,6 +41,8 @@ async def test_a_promotion_during_a_wait_and_a_commit_loses_nothing(subject_at, 
             assert (await waiting).status == "completed"
             await app.machine_event(ledger, "add", {"by": "after"})
             assert len(await subject.entries(ledger)) == 3
+            # Twice, so that the sentinel that is down has its turn to be asked first.
+            await app.server_info()
             (info,) = await app.server_info()
             assert info.address.endswith(str(servers.primary.port))
 
