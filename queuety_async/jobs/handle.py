@@ -13,7 +13,7 @@ from queuety_async.model import codec
 from queuety_async.model.checks import Duration
 from queuety_async.model.errors import InvalidValue, JobCancelled, JobFailed
 from queuety_async.model.job_records import JobInfo
-from queuety_async.store.jobs import StoredJob
+from queuety_async.store.jobs import ENDED, StoredJob
 
 Result = TypeVar("Result")
 
@@ -50,7 +50,7 @@ class JobHandle(Generic[Result]):
             async with Patience(timeout, shard, self._describe) as patience:
                 stored = await reading.read(shard, self.id, watch=True)
                 patience.looked()
-                while stored.status not in ("completed", "buried", "cancelled"):
+                while stored.status not in ENDED:
                     await listener.changes()
                     stored = await reading.read(shard, self.id, watch=True)
         return self._outcome(stored)

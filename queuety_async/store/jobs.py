@@ -14,6 +14,9 @@ from queuety_async.store.keys import FRONT, lane_name
 from queuety_async.store.messages import Effect, Fenced
 from queuety_async.store.shard import Shard
 
+# The stored statuses of a job that will not run again by itself.
+ENDED = ("completed", "buried", "cancelled")
+
 
 class Spec(msgspec.Struct, array_like=True, gc=False):
     """What was enqueued. `policy` has only the options that the caller overrode."""
@@ -140,7 +143,7 @@ def read(shard: Shard, job_id: str, watch: bool = False) -> Future[StoredJob | N
 async def is_live(shard: Shard, job_id: str) -> bool:
     """For a job that a worker has claimed, and that therefore has a state."""
     state = await shard.field("job_states", job_id)
-    return state is not None and not state.startswith(("cancelled", "completed", "buried"))
+    return state is not None and not state.startswith(ENDED)
 
 
 def control(

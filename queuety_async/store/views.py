@@ -3,6 +3,7 @@
 import msgspec
 
 from queuety_async.model.codec import Fields
+from queuety_async.model.enums import ENDED
 
 
 class RunView(msgspec.Struct, array_like=True, gc=False):
@@ -27,7 +28,7 @@ class RunView(msgspec.Struct, array_like=True, gc=False):
 
     @property
     def has_ended(self) -> bool:
-        return self.status in ("completed", "failed", "cancelled")
+        return self.status in ENDED
 
 
 class Question(msgspec.Struct, array_like=True):

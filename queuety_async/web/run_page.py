@@ -7,12 +7,13 @@ from typing import Any
 import msgspec
 
 from queuety_async import Chunk, NotFound, TimelineEvent
+from queuety_async.model.enums import ENDED
 from queuety_async.web import diagram, run_api
 from queuety_async.web.difference import changes
 from queuety_async.web.messages import Reply, Request
 from queuety_async.web.rendering import page
 from queuety_async.web.routing import Routes
-from queuety_async.web.runs import ENDED, Run
+from queuety_async.web.runs import Run
 
 routes = Routes()
 

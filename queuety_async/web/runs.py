@@ -9,7 +9,6 @@ from queuety_async import InvalidValue, NotFound, Queuety
 
 Kind: TypeAlias = Literal["machine", "workflow"]
 KINDS: tuple[Kind, ...] = ("machine", "workflow")
-ENDED = ("completed", "failed", "cancelled")
 
 
 class Listing(msgspec.Struct):

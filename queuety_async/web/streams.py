@@ -10,9 +10,10 @@ import msgspec
 
 from queuety_async import Chunk, InvalidCursor, InvalidValue, Queuety, StoreError, TimelineEvent
 from queuety_async.model import checks
+from queuety_async.model.enums import ENDED
 from queuety_async.web import problems
 from queuety_async.web.messages import Reply
-from queuety_async.web.runs import ENDED, Run, any_run
+from queuety_async.web.runs import Run, any_run
 
 Detail: TypeAlias = Literal["names", "events", "state"]
 

@@ -103,9 +103,6 @@ class ActionWork(Work):
         if not reply.exception() and type(reply.result()) is not Committed:
             self.stop("revoked")
 
-    def once_field(self, key: str) -> str:
-        return f"once:{key}"
-
     async def record(self, kind: str, *parts: str) -> None:
         if kind == "once":
             parts = (parts[0], self.once_field(parts[1]))

@@ -83,11 +83,11 @@ class JobWork(Work):
 
     async def record(self, kind: str, *parts: str) -> None:
         self._has_recorded = True
-        field = "progress" if kind == "progress" else f"once:{parts[1]}"
+        field = "progress" if kind == "progress" else self.once_field(parts[1])
         self.check_written(await jobs.record(self.shard, self.token, self.ref, field, parts[0]))
 
     async def recall(self, key: str) -> str | None:
-        return await runs.side_field(self.shard, self.ref, f"once:{key}")
+        return await runs.side_field(self.shard, self.ref, self.once_field(key))
 
     async def is_wanted(self) -> bool:
         return await jobs.is_live(self.shard, self.ref)

@@ -83,6 +83,10 @@ class Work(Task):
     async def is_wanted(self) -> bool:
         raise NotImplementedError
 
+    def once_field(self, key: str) -> str:
+        """The field of the side hash in which `ctx.once` keeps this key's result."""
+        return f"once:{key}"
+
     def elapsed_us(self) -> int:
         return (perf_counter_ns() - self._began_ns) // 1000 if self.in_handler else self.duration_us
 

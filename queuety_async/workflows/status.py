@@ -6,7 +6,7 @@ from queuety_async.kernel import artifacts, statuses
 from queuety_async.kernel.pages import Pages
 from queuety_async.kernel.runtime import Runtime
 from queuety_async.model import codec
-from queuety_async.model.enums import StateMachineStatus
+from queuety_async.model.enums import ENDED, StateMachineStatus
 from queuety_async.model.errors import Permanent
 from queuety_async.model.steps import Step
 from queuety_async.model.table import Definition
@@ -55,7 +55,7 @@ def to_row(view: RunView, definition: Definition) -> WorkflowRow:
 
 def _ending(view: RunView, data: dict[str, Any]) -> WorkflowStatus | None:
     role = place_of(view.state).role
-    if role in ("completed", "failed", "cancelled") or view.status == "cancelled":
+    if role in ENDED or view.status == "cancelled":
         return None
     if view.cancelling or role == "cancel":
         return WorkflowStatus.CANCELLED

@@ -37,9 +37,9 @@ function job_states.write(id, status, lane, entry, detail)
   redis.call("HSET", keys.job_states, id, job_states.head(status, lane, entry) .. detail)
 end
 
--- Record where a task went, if it is a live job. The ref of a run's task has a slash.
+-- Record where a job went, if it is live.
 function job_states.track(ref, status, lane, entry)
-  local state = not string.find(ref, "/", 1, true) and job_states.read(ref) or nil
+  local state = job_states.read(ref)
   if job_states.live(state) then
     job_states.write(ref, status, lane, entry, state.detail)
   end

@@ -6,6 +6,7 @@ local batch, lanes = use("batch"), use("lanes")
 local tasks = {}
 local WOKEN, WOKEN_KEPT_MS = "woken", 600000
 
+-- The ref of a run's task has a slash, and only jobs record where they are.
 local function track(ref, status, lane, entry)
   if not string.find(ref, "/", 1, true) then
     use("job_states").track(ref, status, lane, entry)
