@@ -3,5 +3,5 @@ max_line_length = 100
 read_globals = {
   "redis", "cmsgpack", "cjson", "struct", "bit", "KEYS", "ARGV",
   -- From the prelude that queuety_async/store/script.py writes.
-  "use", "keys", "NAMES", "LIMITS",
+  "use", "used", "keys", "NAMES", "LIMITS",
 }

@@ -116,4 +116,4 @@ class BudgetCalls(Calls):
 
     async def _usage(self, names: list[str]) -> list[BudgetUsage]:
         shard = self._runtime.store.shards[0]
-        return [_to_usage(each, shard.channel.now_ms) for each in await budgets.read(shard, names)]
+        return [_to_usage(each, shard.courier.now_ms) for each in await budgets.read(shard, names)]

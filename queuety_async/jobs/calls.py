@@ -160,7 +160,7 @@ class JobCalls(Calls):
         self, action: Literal["retry", "purge"], queue: str | None, age_ms: int
     ) -> int:
         async def apply(item: index.Item) -> bool:
-            if age_ms and index.stamp_ms(item.cursor) > item.shard.channel.clock_ms() - age_ms:
+            if age_ms and index.stamp_ms(item.cursor) > item.shard.courier.clock_ms() - age_ms:
                 return False
             try:
                 await control(self._runtime, item.id, action)

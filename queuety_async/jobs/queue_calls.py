@@ -101,7 +101,7 @@ class QueueCalls(Calls):
         shard = self._runtime.store.shards[0]
         await asyncio.gather(*(write() for write in self._runtime.statistics_writers))
         await shard.field("meta", "layout")  # Brings the clock up to date.
-        now = shard.channel.clock_ms() // 60_000
+        now = shard.courier.clock_ms() // 60_000
         flat = await asyncio.gather(
             *(queues.read_statistics(shard, minute) for minute in range(now - minutes, now + 1))
         )

@@ -68,7 +68,7 @@ async def purge(runtime: Runtime, wanted: listing.Filter, older_than: Duration) 
         calls = []
         for view, _ in page:
             shard = runtime.shard_of_run(view.id)
-            latest = shard.channel.clock_ms() - age_ms
+            latest = shard.courier.clock_ms() - age_ms
             if view.updated_ms <= latest:
                 calls.append(runs.control(shard, view.id, "delete", latest))
         deleted += sum(bool(reply and reply[0]) for reply in await asyncio.gather(*calls))

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
-from typing import Any, Literal, TypeAlias, cast
+from typing import Any, Literal, TypeAlias
 
 import msgspec
 
@@ -134,8 +134,10 @@ class Handler(Runnable):
         return {name: each for name, each in types.items() if not signatures.is_plain(each)}
 
     def function(self) -> Callable[..., Any]:
-        found = getattr(self.source(), self._method) if self._is_class else self._callable
-        return cast(Callable[..., Any], found)
+        found: Callable[..., Any] = (
+            getattr(self.source(), self._method) if self._is_class else self._callable
+        )
+        return found
 
     def arguments(self, offered: Mapping[str, Any]) -> dict[str, Any]:
         """Those of the offered values that it takes, as their annotated types, without `ctx`."""

@@ -100,7 +100,7 @@ async def trace(runtime: Runtime, run_id: str, with_state: bool) -> MachineTrace
     definition = await runtime.definition(history.shard, view.definition)
     machine = TracedMachine(
         **msgspec.structs.asdict(statuses.to_row(view, definition)),
-        state=codec.public(codec.decode(view.data)),
+        state=codec.public_state(view.data),
         definition=codec.decode(definition.document),
         error_message=statuses.error_message(view),
     )

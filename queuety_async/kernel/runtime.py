@@ -81,10 +81,10 @@ class Runtime:
 
     def ensure_definition(self, shard: Shard, definition: Definition) -> None:
         """Nobody needs to wait for this, since later calls to the shard follow it in order."""
-        if definition.id not in shard.channel.stored_definitions:
+        if definition.id not in shard.courier.stored_definitions:
             definitions.store(shard, definition)
             self.definitions[definition.id] = definition
-            shard.channel.stored_definitions.add(definition.id)
+            shard.courier.stored_definitions.add(definition.id)
 
 
 class Calls:

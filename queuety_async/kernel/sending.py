@@ -50,7 +50,7 @@ async def start(
         if type(reply) is not Undefined:
             return reply.run_id if type(reply) is Exists else run_id, reply
         # Redis has lost its data since we stored the definition.
-        shard.channel.stored_definitions.discard(definition.id)
+        shard.courier.stored_definitions.discard(definition.id)
 
 
 async def send(runtime: Runtime, run_id: str, letter: Letter) -> Receipt:

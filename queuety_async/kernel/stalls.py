@@ -30,7 +30,7 @@ async def _served_queues(shard: Shard) -> list[list[str] | None]:
         shard.fields("worker_notes"), shard.field("meta", "clock")
     )
     # Leases run on real time, whatever the test harness has added to the clock.
-    now_ms = shard.channel.clock_ms() - int(shift_ms or 0)
+    now_ms = shard.courier.clock_ms() - int(shift_ms or 0)
     live = await shard.read(TEXTS, "ZRANGE", "workers", now_ms, "+inf", "BYSCORE")
     return [
         msgspec.json.decode(notes[token], type=WorkerInfo).queues if token in notes else None

@@ -44,14 +44,14 @@ def _idempotency_key(view: RunView) -> str | None:
 
 
 def to_status(view: RunView, definition: Definition) -> MachineStatus:
-    state, data = definition.by_name[view.state], codec.decode(view.data)
+    state = definition.by_name[view.state]
     acting = state.action if view.action_pending or view.status == "failed" else None
     return MachineStatus(
         view.id,
         definition.name,
         SHOWN_STATUS[view.status],
         view.state,
-        codec.public(data) if '"_' in view.data else data,
+        codec.public_state(view.data),
         [] if view.has_ended else list(definition.events_by_state[view.state]),
         definition.version,
         definition.hash,

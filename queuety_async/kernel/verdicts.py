@@ -45,7 +45,7 @@ async def judge(runtime: Runtime, shard: Shard, question: Question) -> Verdict:
         schema = runtime.registry.find("schema", transition.schema or "", Schema)
         if (transition.guard and not guard) or (transition.schema and not schema):
             raise LacksCode(code_for_transitions(candidates))
-        if guard and guard.reads_state and not view.data:
+        if guard and guard.reads_state and not view.parts:
             # No run is at this rev, so the question comes again, now with the state.
             return Verdict(-1, question.cause, [], needs_state=True)
         try:
@@ -110,7 +110,7 @@ async def _allows(
 ) -> bool:
     view = question.view
     offered = {
-        "state": codec.public(codec.decode(view.data)) if guard.reads_state else None,
+        "state": codec.public_state(view.data) if guard.reads_state else None,
         "event": question.event,
         "event_payload": codec.from_fields(payload),
         "payload": codec.decode(transition.guard_payload),

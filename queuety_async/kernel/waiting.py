@@ -114,7 +114,7 @@ async def _view_at(
         return view
     past = await (await History.open(runtime, run_id, event_id)).replayed()
     view = replace(view, definition=past.definition_id, state=past.state_name, visit=past.visit)
-    view = replace(view, data=codec.unlimited_text(past.data), events=event_id)
+    view = replace(view, parts=[codec.unlimited_text(past.data)], events=event_id)
     if rest:
         view = replace(view, status=rest.change, error=rest.error, action_pending=False)
     return view

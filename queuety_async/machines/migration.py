@@ -67,7 +67,7 @@ class Migrator:
             if outcome == "refused":
                 raise self._error(view, why[0])
             if outcome == "undefined":
-                shard.channel.stored_definitions.discard(self.to.id)
+                shard.courier.stored_definitions.discard(self.to.id)
         raise self._error(view, "it keeps changing; pause it first")
 
     def _error(self, view: RunView, why: str) -> MigrationError:
@@ -104,9 +104,9 @@ class Migrator:
     async def _changes(self, view: RunView) -> Changes:
         if self.transform is None:
             return Changes()
-        before = codec.public(codec.decode(view.data))
+        before = codec.public_state(view.data)
         try:
-            after = self.transform(codec.public(codec.decode(view.data)))
+            after = self.transform(codec.public_state(view.data))
             after = await after if inspect.isawaitable(after) else after
         except Exception as error:
             raise self._error(view, f"the transform raised {error!r}") from error

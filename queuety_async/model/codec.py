@@ -110,16 +110,16 @@ def _inspect(value: object, what: str, typed: bool = False, depth: int = 0, size
                 size += item.bit_length() >> 2
             elif kind is bool or item is None:
                 continue
-            elif isinstance(item, float):
-                if not math.isfinite(item):
-                    raise _Unfit(item, f"{item} is not a JSON number")
-            elif kind is dict or isinstance(item, Mapping):
+            elif kind is dict or (kind not in (list, float) and isinstance(item, Mapping)):
                 for key in item:
                     if isinstance(key, str):
                         size += len(key) + 4
                     elif not typed:
                         raise _Unfit(item, f"the key {shown(key)} is not a string")
                 below += item.values()
+            elif isinstance(item, float):
+                if not math.isfinite(item):
+                    raise _Unfit(item, f"{item} is not a JSON number")
             elif isinstance(item, list | tuple) or (typed and isinstance(item, set | frozenset)):
                 size += 2 * len(item)
                 if size <= limits.VALUE_BYTES:
@@ -235,8 +235,10 @@ def as_object(value: object, what: str) -> Mapping[str, Any]:
     if value is None:
         return {}
     check(value, what)
-    members = value if isinstance(value, Mapping) else decode(text(value, what))
-    if not isinstance(members, Mapping):
+    if type(value) is dict or isinstance(value, Mapping):
+        return value
+    members = decode(text(value, what))
+    if not isinstance(members, dict):
         raise InvalidValue(f"{what} must be a dict, struct or dataclass, not {shown(value)}.")
     return members
 
@@ -276,6 +278,11 @@ def from_fields(fields: Iterable[str]) -> dict[str, Any]:
 def public(members: Mapping[str, Any]) -> dict[str, Any]:
     """Leave out the private keys: those that start with an underscore."""
     return {key: value for key, value in members.items() if not key.startswith("_")}
+
+
+def public_state(stored: str) -> dict[str, Any]:
+    state: dict[str, Any] = decode(stored)
+    return public(state) if '"_' in stored else state
 
 
 def printable(message: str, longest: int) -> str:

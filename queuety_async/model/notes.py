@@ -20,14 +20,14 @@ class Note(msgspec.Struct, array_like=True):
 class Snapshot(Note, tag="snapshot"):
     """All that a replay needs in order to start here.
 
-    `open_keys` are those that senders may replace. `resting` says that the visit's action is
-    over; until then, `cause` is the event that led to it.
+    `parts` join to the state's JSON, and `open_keys` are those that senders may replace. `resting`
+    says that the visit's action is over; until then, `cause` is the event that led to it.
     """
 
     definition: str
     state: str
     visit: int
-    data: str
+    parts: list[str]
     open_keys: list[str]
     resting: bool
     cause: str = ""

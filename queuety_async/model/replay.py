@@ -56,7 +56,7 @@ class Replay:
             case notes.Snapshot():
                 self.definition_id = note.definition
                 self.state_name, self.visit = note.state, note.visit
-                self.data, self._public = codec.decode(note.data), None
+                self.data, self._public = codec.decode("".join(note.parts)), None
                 self.open_keys = {codec.decode(key) for key in note.open_keys}
                 self.cause, self.cause_payload = note.cause, note.cause_payload
                 self.resting = note.resting

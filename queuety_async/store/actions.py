@@ -44,13 +44,18 @@ class Loaded(Outcome, tag="loaded"):
     attempts: int
     failures: int
     streamed: int
-    data: str
+    parts: list[str]
     event: str
     payload: Fields
     carrier: str
     events: int
     entered_ms: int
     cancelling: bool
+
+    @property
+    def data(self) -> str:
+        """The state's JSON, or empty text if it was left out."""
+        return "".join(self.parts)
 
 
 class Paused(Outcome, tag="paused"):

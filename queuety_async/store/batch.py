@@ -1,13 +1,15 @@
 """The calls that go to a shard in one script call, and the callers that wait for them."""
 
 import asyncio
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 import msgspec
 import structlog
 
 from queuety_async.model.errors import StoreError
+from queuety_async.store import script
 
 log = structlog.get_logger("queuety_async")
 
@@ -15,9 +17,10 @@ Reply = TypeVar("Reply")
 
 # The hook makes a subclass of str plain, and raises TypeError for anything else.
 pack = msgspec.msgpack.Encoder(enc_hook=str.__str__).encode
-_SKIP = pack(("skip",))
 # Few enough calls that a busy client fills a second batch, and works while Redis runs the first.
 _MOST_CALLS, _MOST_ITEMS, _MOST_BYTES = 64, 1000, 1_000_000
+# A batch is full when its load, in bytes, reaches this. Each call or item counts for its share.
+FULL, CALL_LOAD, ITEM_LOAD = _MOST_BYTES, _MOST_BYTES // _MOST_CALLS, _MOST_BYTES // _MOST_ITEMS
 
 
 class Operation(Generic[Reply]):
@@ -43,20 +46,23 @@ class Operation(Generic[Reply]):
         self.patient = patient
         self.decode: Callable[[bytes], Reply] = msgspec.msgpack.Decoder(reply).decode
 
+    @cached_property
+    def reach(self) -> int:
+        return script.reach(self.name)
 
-class Call:
+
+_SKIPPING = Operation[bool]("skip", bool)
+_SKIP = pack((_SKIPPING.name,))
+
+
+class Call(msgspec.Struct):
     """A merged call is packed late, since more items may join it until the batch is sent."""
 
-    __slots__ = ("futures", "head", "items", "operation", "packed")
-
-    def __init__(
-        self, operation: Operation[Any], packed: bytes, futures: list[asyncio.Future[Any]]
-    ) -> None:
-        self.operation = operation
-        self.packed = packed
-        self.futures = futures
-        self.head: Hashable = None
-        self.items: list[Any]
+    operation: Operation[Any]
+    packed: bytes
+    futures: list[asyncio.Future[Any]]
+    head: tuple[Any, ...] | None = None
+    items: list[Any] = []
 
     def resolve(self, reply: bytes | list[bytes]) -> None:
         if not isinstance(reply, bytes):
@@ -87,7 +93,7 @@ class Call:
 
 
 class Batch:
-    __slots__ = ("adds_work", "calls", "created", "keys", "lanes", "load", "merging", "routes")
+    __slots__ = ("calls", "created", "keys", "lanes", "load", "merging", "operations")
 
     def __init__(self, created: float) -> None:
         self.created = created
@@ -95,25 +101,12 @@ class Batch:
         self.keys: list[str] = []
         self.lanes: set[str] = set()
         self.merging: dict[Operation[Any], Call] = {}
-        self.adds_work = False
-        self.routes = False
-        # The share of a full batch, in bytes.
+        self.operations: set[Operation[Any]] = set()
         self.load = 0
-
-    CALL_LOAD = _MOST_BYTES // _MOST_CALLS
-    ITEM_LOAD = _MOST_BYTES // _MOST_ITEMS
-    FULL = _MOST_BYTES
-
-    def add(self, call: Call) -> None:
-        self.calls.append(call)
-        if call.operation.adds_work:
-            self.adds_work = True
-        if call.operation.routes:
-            self.routes = True
 
     def packed_calls(self) -> list[bytes]:
         for call in self.calls:
-            if isinstance(call.head, tuple):
+            if call.head is not None:
                 call.packed, call.head = pack((call.operation.name, *call.head, call.items)), None
         return [call.packed for call in self.calls]
 
@@ -122,7 +115,11 @@ class Batch:
             if which is None or which(call.operation):
                 call.fail(error)
         self.merging.clear()
-        self.adds_work = any(c.operation.adds_work and not c.is_dropped for c in self.calls)
+        self.operations = {_SKIPPING if c.is_dropped else c.operation for c in self.calls}
+
+    @property
+    def adds_work(self) -> bool:
+        return any(operation.adds_work for operation in self.operations)
 
     @property
     def is_dropped(self) -> bool:

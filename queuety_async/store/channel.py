@@ -1,75 +1,39 @@
-"""Coalesce calls to one shard into batches, and deliver each batch exactly once.
+"""Coalesce calls to one shard into batches, for its courier to deliver.
 
 One batch is in flight at a time. Calls made meanwhile join the next, so a lone call waits for
-nothing and busy callers share a round trip. A batch has the sender's id and a sequence number,
-and the shard answers a resend from memory (`lua/main.lua`).
+nothing and busy callers share a round trip.
 """
 
 import asyncio
-import contextlib
-import random
 from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import msgspec
 import structlog
-from redis.exceptions import MovedError, NoScriptError, OutOfMemoryError, RedisError, ResponseError
-from redis.exceptions import TimeoutError as RedisTimeoutError
 
-from queuety_async.model.errors import (
-    ConfigurationError,
-    OutcomeUnknown,
-    QueuetyError,
-    StoreError,
-    StoreFull,
-    StoreUnavailable,
-)
+from queuety_async.model.errors import OutcomeUnknown, StoreUnavailable
 from queuety_async.store.background import detached, stop
-from queuety_async.store.batch import Batch, Call, Operation, Reply, pack
-from queuety_async.store.keys import FIXED, Keys
-from queuety_async.store.link import Link, pack_command
-from queuety_async.store.script import script
-from queuety_async.store.server import is_refused_login
-from queuety_async.store.settings import Durability, Settings
+from queuety_async.store.batch import (
+    CALL_LOAD,
+    FULL,
+    ITEM_LOAD,
+    Batch,
+    Call,
+    Operation,
+    Reply,
+    pack,
+)
+from queuety_async.store.courier import Courier
 
 log = structlog.get_logger("queuety_async")
 
-# A shard keeps a silent sender's last reply this long.
-REMEMBERED_SECONDS = 3600
-_MOST_KNOWN_LANES = 512
-_WAIT_MS = 2000
-_read_summary = msgspec.msgpack.Decoder(tuple[int, bool, bool, list[str]]).decode
-
-
-class _Unconfirmed(RedisError):
-    """The batch ran, and the replicas or disk that should have it do not yet."""
-
 
 class Channel:
-    def __init__(
-        self, link: Link, keys: Keys, shard: int, sender: str, layout: str, settings: Settings
-    ) -> None:
-        self.link = link
-        self.keys = keys
-        self.shard = shard
-        self.now_ms = 0
-        self.rollbacks = 0
-        self.failing_since: float | None = None
-        self.stored_definitions: set[str] = set()
-        self.recovered_at = float("-inf")
-        self._sender = sender
-        self._settings = settings
+    def __init__(self, courier: Courier) -> None:
+        self._courier = courier
         self._loop = asyncio.get_running_loop()
-        self.answered_at = self._loop.time()
-        self._fixed_keys = [keys.fixed(name).encode() for name in FIXED]
-        self._identity = b"".join(map(pack, (sender, layout, keys.prefix, shard)))
-        self._known_lanes: dict[str, None] = {}
         self._batches: deque[Batch] = deque()
         self._sending: Batch | None = None
-        self._sequence = self._confirmed = 0
-        self._confirmed_at = 0.0
-        self._has_resent = False
         self._wake: asyncio.Future[None] | None = None
         self._task: asyncio.Task[None] | None = None
         self._closed = False
@@ -83,8 +47,9 @@ class Channel:
     ) -> asyncio.Future[Reply]:
         packed = pack((operation.name, *arguments))
         future: asyncio.Future[Reply] = self._loop.create_future()
-        batch = self._open_batch(len(packed) + Batch.CALL_LOAD)
-        batch.add(Call(operation, packed, [future]))
+        batch = self._open_batch(len(packed) + CALL_LOAD)
+        batch.calls.append(Call(operation, packed, [future]))
+        batch.operations.add(operation)
         batch.keys += keys
         if lanes:
             batch.lanes.update(lanes)
@@ -99,12 +64,12 @@ class Channel:
         lane: str | None = None,
     ) -> Call:
         """Add items to the batch's last call of this operation, if it has the same `head`."""
-        batch = self._open_batch(size + Batch.ITEM_LOAD)
+        batch = self._open_batch(size + ITEM_LOAD)
         call = batch.merging.get(operation)
         if call is None or call.head != head:
-            call = batch.merging[operation] = Call(operation, b"", [])
-            call.head, call.items = head, []
-            batch.add(call)
+            call = batch.merging[operation] = Call(operation, b"", [], head)
+            batch.calls.append(call)
+            batch.operations.add(operation)
             if lane:
                 batch.lanes.add(lane)
         call.items += items
@@ -115,27 +80,16 @@ class Channel:
         call.futures.append(future)
         return future
 
-    def expect_lane(self, lane: str) -> None:
-        """Declare this lane from now on, whenever a batch may enqueue a run's task."""
-        if lane not in self._known_lanes:
-            self._known_lanes[lane] = None
-            if len(self._known_lanes) > _MOST_KNOWN_LANES:
-                del self._known_lanes[next(iter(self._known_lanes))]
-
-    def clock_ms(self) -> int:
-        """Redis's time, as of its last reply and moved on by our own clock."""
-        return self.now_ms + int((self._loop.time() - self.answered_at) * 1000)
-
     @property
     def is_gathering(self) -> bool:
         """Whether one more call would join a batch that is about to be sent."""
-        if not self._batches or self.failing_since is not None:
+        if not self._batches or self._courier.failing_since is not None:
             return False
-        return self._batches[-1].load < Batch.FULL - 2 * Batch.CALL_LOAD
+        return self._batches[-1].load < FULL - 2 * CALL_LOAD
 
     def _open_batch(self, load: int) -> Batch:
         batches = self._batches
-        if batches and batches[-1].load + load <= Batch.FULL:
+        if batches and batches[-1].load + load <= FULL:
             batch = batches[-1]
         else:
             if self._closed:
@@ -146,7 +100,7 @@ class Channel:
                 self._wake.set_result(None)
                 self._wake = None
             elif not self._task:
-                self._task = detached(self._send_all(), f"queuety shard {self.shard}")
+                self._task = detached(self._send_all(), f"queuety shard {self._courier.shard}")
         batch.load += load
         return batch
 
@@ -158,147 +112,12 @@ class Channel:
                 continue
             self._sending = batch = self._batches.popleft()
             try:
-                await self._deliver(batch)
+                await self._courier.deliver(batch, self._batches)
             except Exception as error:
-                log.exception("store_batch_failed", shard=self.shard)
+                log.exception("store_batch_failed", shard=self._courier.shard)
                 batch.fail(OutcomeUnknown(f"the call failed unexpectedly: {error!r}"))
-                await self.link.close()
+                await self._courier.link.close()
             self._sending = None
-
-    def _pack(self, batch: Batch, extra: Sequence[bytes] = ()) -> bytes:
-        lanes = batch.lanes | self._known_lanes.keys() if batch.routes else batch.lanes
-        first_lane = len(self._fixed_keys) + len(batch.keys) + 1
-        recent = self._loop.time() - self._confirmed_at < REMEMBERED_SECONDS / 2
-        numbers = pack((self._sequence, self._confirmed if recent else 0, first_lane))[1:]
-        lane_start = self.keys.named("lane", "")
-        return pack_command(
-            (
-                b"EVALSHA",
-                script(batch.adds_work).sha,
-                first_lane - 1 + len(lanes),
-                *self._fixed_keys,
-                *batch.keys,
-                *[lane_start + lane for lane in lanes],
-                self._identity + numbers,
-                *batch.packed_calls(),
-                *extra,
-            )
-        )
-
-    async def _run_durably(self, batch: Batch, wanted: Durability) -> list[Any]:
-        # WAIT covers only this connection's writes, and "that is a duplicate" would make none.
-        extra = [pack(("command", True, ("EXISTS", self._fixed_keys[0].decode())))]
-        packed = self._pack(batch, extra if batch.adds_work else ())
-        replies: list[Any] = (await self.link.exchange(packed))[0]
-        # A worker acts on what it reads, as when it relays an effect; other reads need not wait.
-        if _read_summary(replies[0])[1] or any(call.operation.patient for call in batch.calls):
-            await self._confirm(wanted)
-        return replies
-
-    async def _confirm(self, wanted: Durability) -> None:
-        wait = ("WAITAOF", 1) if wanted.fsync else ("WAIT",)
-        try:
-            (counts,) = await self.link.exchange(pack_command((*wait, wanted.replicas, _WAIT_MS)))
-        except ResponseError as error:
-            raise _Unconfirmed(f"{wait[0]} failed: {error}") from None
-        synced, replicas = counts if wanted.fsync else (1, counts)
-        if not synced:
-            raise _Unconfirmed("the write is not yet on disk")
-        if replicas < wanted.replicas:
-            raise _Unconfirmed(f"{replicas} of {wanted.replicas} replicas have the write")
-
-    async def _deliver(self, batch: Batch) -> None:
-        self._sequence += 1
-        may_have_run, lacks_script, failures = False, False, 0
-        while True:
-            sent = False
-            try:
-                if not self.link.is_connected:
-                    await self.link.connect()
-                if lacks_script:
-                    source = script(batch.adds_work).source
-                    await self.link.exchange(pack_command(("SCRIPT", "LOAD", source)))
-                    lacks_script = False
-                sent = True
-                if wanted := self._settings.durability:
-                    return self._resolve(batch, await self._run_durably(batch, wanted))
-                return self._resolve(batch, (await self.link.exchange(self._pack(batch)))[0])
-            except NoScriptError:
-                lacks_script = True
-                continue
-            except (RedisError, QueuetyError) as error:
-                # A refusal proves that the script did not run.
-                refused = isinstance(error, ResponseError) and error.status_code != "ERR"
-                may_have_run |= sent and not refused
-                self._has_resent |= may_have_run
-                if not self._give_up_some(batch, error, may_have_run):
-                    failures += 1
-                    await self._recover(error, failures)
-            if batch.is_dropped:
-                return None
-
-    def _resolve(self, batch: Batch, replies: list[Any]) -> None:
-        self.now_ms, stored, rolled_back, undeclared = _read_summary(replies[0])
-        self.answered_at = self._loop.time()
-        if stored:
-            self._confirmed, self._confirmed_at = self._sequence, self.answered_at
-        if rolled_back:
-            self.rollbacks += 1
-            self.stored_definitions.clear()
-            log.error("redis_lost_acknowledged_writes", shard=self.shard, at=self.link.server.name)
-        if self.failing_since is not None:
-            log.info("redis_reachable_again", shard=self.shard)
-            self.failing_since, self.recovered_at = None, self.answered_at
-        for lane in undeclared:
-            self.expect_lane(lane)
-        for position, call in enumerate(batch.calls, 1):
-            call.resolve(replies[position])
-
-    def _give_up_some(self, batch: Batch, error: Exception, may_have_run: bool) -> bool:
-        """Fail the calls that must not be resent. Returns whether the rest can go at once."""
-        where = self.link.server.name
-        if isinstance(error, OutOfMemoryError) and batch.adds_work:
-            message = (
-                f"Redis at {where} is at its maxmemory. Raise it, or purge finished runs. Workers "
-                "still drain it, and a completed job frees its memory after an hour."
-            )
-            failure = OutcomeUnknown(message) if may_have_run else StoreFull(message)
-            batch.fail(failure, lambda operation: operation.adds_work)
-            return True
-        if isinstance(error, ResponseError) and str(error).startswith("LAYOUT"):
-            batch.fail(
-                ConfigurationError(
-                    f"the namespace at {where} now has another format or shard count "
-                    f"({str(error).split()[1]}). Restart this process, on the newest version."
-                )
-            )
-            return True
-        if isinstance(error, ResponseError) and "user_script" in str(error):
-            batch.fail(OutcomeUnknown(f"a script failed in Redis at {where}: {error}"))
-            return True
-        hopeless = isinstance(error, RedisError) and is_refused_login(error)
-        oldest = self._loop.time() - (0 if hopeless else self._settings.call_timeout)
-        for each in (batch, *self._batches):
-            if each.created <= oldest:
-                each.fail(
-                    _gave_up(where, error, may_have_run and each is batch),
-                    lambda operation: not operation.patient,
-                )
-        self._batches = deque(each for each in self._batches if not each.is_dropped)
-        return False
-
-    async def _recover(self, error: Exception, failures: int) -> None:
-        # Also when unconfirmed: a primary without its replicas may have been replaced by one.
-        if isinstance(error, RedisError):
-            await self.link.recover(error)
-        # One failure is routine: an idle connection was closed, or the slot is elsewhere.
-        routine = failures == 1 and not isinstance(error, RedisTimeoutError)
-        if self.failing_since is None and not (routine or isinstance(error, MovedError)):
-            self.failing_since = self._loop.time()
-            where = self.link.server.name
-            log.warning("redis_unreachable", shard=self.shard, at=where, error=str(error))
-        if failures > 1:
-            await asyncio.sleep(min(0.01 * 2 ** min(failures, 10), 1) * random.uniform(0.5, 1))
 
     async def close(self, patience: float) -> None:
         """Deliver what is pending for up to `patience` seconds, then fail the rest."""
@@ -313,19 +132,4 @@ class Channel:
             self._sending.fail(OutcomeUnknown("the app was closed before Redis answered."))
         for batch in self._batches:
             batch.fail(StoreUnavailable("the app was closed before the call was sent."))
-        # After a resend, the first copy may still be on its way and must find the record.
-        if self._confirmed and self.link.is_connected and not self._has_resent:
-            forget = ("HDEL", self.keys.fixed("meta"), f"sender:{self._sender}")
-            with contextlib.suppress(RedisError, TimeoutError):
-                async with asyncio.timeout(patience):
-                    await self.link.exchange(pack_command(forget))
-        await self.link.close()
-
-
-def _gave_up(where: str, error: Exception, may_have_run: bool) -> StoreError:
-    if may_have_run:
-        return OutcomeUnknown(
-            f"Redis at {where} did not confirm the call ({error}). It took effect once or not at "
-            "all; repeat it with the same idempotency_key, event_id or unique key to be sure."
-        )
-    return StoreUnavailable(f"Redis at {where} did not take the call ({error}). Nothing changed.")
+        await self._courier.close(patience)

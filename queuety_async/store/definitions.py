@@ -85,11 +85,11 @@ def _row(definition: Definition, number: int, state: State) -> dict[str, Any]:
 
 
 def expect_lanes(shard: Shard, definition: Definition) -> None:
-    shard.channel.expect_lane(lane_name(definition.priority, definition.queue))
+    shard.courier.expect_lane(lane_name(definition.priority, definition.queue))
     for state in definition.states:
         for work in (state.action, *(timer.job for timer in state.timers)):
             if work:
-                shard.channel.expect_lane(lane_name(work.priority, work.queue))
+                shard.courier.expect_lane(lane_name(work.priority, work.queue))
 
 
 def store(shard: Shard, definition: Definition) -> None:

@@ -6,7 +6,7 @@ names can move a key to another slot.
 
 import itertools
 import re
-from functools import cache
+from functools import cache, lru_cache
 
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
@@ -16,15 +16,16 @@ from queuety_async.model.errors import ConfigurationError
 FORMAT = 1
 FRONT = 4
 
-# Each shard has these, and every script call declares them, in this order.
+# Each shard has these. A script call declares them in this order, as far as its operations reach
+# (`script.reach`), so those of the commonest operations come first.
 FIXED = (
-    *("meta", "index", "counts", "timers", "outbox", "workers", "worker_notes"),
-    *("ready", "lanes", "queues", "parked", "schedules"),
-    *("definitions", "run_keys", "undelivered"),
-    *("jobs", "job_states", "job_keys", "job_watchers"),
-    *("limits", "usage", "holders", "tickets", "lines", "line_places", "turns"),
+    "meta",
     # Never written. With a key missing, a Cluster holds back a script while its slot migrates.
     "absent",
+    *("workers", "jobs", "ready", "lanes", "queues", "job_states"),
+    *("job_keys", "job_watchers", "timers", "parked", "counts", "index"),
+    *("definitions", "run_keys", "undelivered", "outbox", "worker_notes", "schedules"),
+    *("limits", "usage", "holders", "tickets", "lines", "line_places", "turns"),
 )
 
 # The start of the names that end in an id, a lane, a minute or a client.
@@ -60,6 +61,11 @@ def _tag(shard: int) -> int:
 def lane_name(priority: int, queue: str) -> str:
     """`queue` may end in the handlers that a worker needs (see `lua/lib/lanes.lua`)."""
     return f"{priority:d}{queue}"
+
+
+@lru_cache(maxsize=1024)
+def lanes_of(queue: str) -> tuple[str, ...]:
+    return tuple(lane_name(priority, queue) for priority in range(FRONT + 1))
 
 
 def handler_queue(queue: str, handlers: list[str]) -> str:

@@ -1,6 +1,6 @@
 """Turn a URL into connections to the right Redis node.
 
-Connections never retry by themselves: only `Channel` knows what is safe to send again.
+Connections never retry by themselves: only `Courier` knows what is safe to send again.
 """
 
 import asyncio

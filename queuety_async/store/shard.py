@@ -6,6 +6,7 @@ from typing import Any
 from queuety_async.model import ids
 from queuety_async.store.batch import Operation, Reply
 from queuety_async.store.channel import Channel
+from queuety_async.store.courier import Courier
 from queuety_async.store.hints import Hints
 from queuety_async.store.keys import Keys
 from queuety_async.store.link import Link
@@ -24,7 +25,8 @@ class Shard:
     ) -> None:
         self.number = number
         self.keys = Keys(settings.namespace, number)
-        self.channel = Channel(Link(server), self.keys, number, sender, layout, settings)
+        self.courier = Courier(Link(server), self.keys, number, sender, layout, settings)
+        self.channel = Channel(self.courier)
         self.hints = Hints(Link(server), self.keys, sender)
         self.call = self.channel.call
         self.new_id = ids.fresh(number)
@@ -33,10 +35,12 @@ class Shard:
         self, reply: Operation[Reply], command: str, fixed_key: str, *words: Any
     ) -> asyncio.Future[Reply]:
         """Run one command on a fixed key. A missing value is False."""
-        return self.call(reply, (False, (command, self.keys.fixed(fixed_key), *words)))
+        key = self.keys.fixed(fixed_key)
+        return self.call(reply, (False, (command, key, *words)), (key,))
 
     def write(self, command: str, fixed_key: str, *words: Any) -> asyncio.Future[int]:
-        return self.call(NUMBER, (True, (command, self.keys.fixed(fixed_key), *words)))
+        key = self.keys.fixed(fixed_key)
+        return self.call(NUMBER, (True, (command, key, *words)), (key,))
 
     async def field(self, fixed_key: str, name: str) -> str | None:
         value = await self.read(TEXT, "HGET", fixed_key, name)

@@ -71,7 +71,7 @@ class Store:
         for shard in self.shards:
             await shard.field("meta", "layout")  # Follows any redirection.
             link = Link(self.server)
-            link.address = shard.channel.link.address
+            link.address = shard.courier.link.address
             try:
                 # Each try asks the next seed or sentinel, and some of them may be down.
                 for _ in range(self.server.choices - 1):

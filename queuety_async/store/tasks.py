@@ -7,7 +7,7 @@ from typing import Literal
 import msgspec
 
 from queuety_async.store.batch import Operation
-from queuety_async.store.keys import FRONT, lane_name
+from queuety_async.store.keys import FRONT, lane_name, lanes_of
 from queuety_async.store.shard import Shard
 
 
@@ -18,8 +18,8 @@ class Claim(msgspec.Struct, array_like=True):
     budgeted: bool
     entries: list[str]
     refs: list[msgspec.Raw]
-    histories: list[int | str]
-    details: list[int | str]
+    histories: list[tuple[int, str]]
+    details: list[tuple[int, str]]
     specs: list[msgspec.Raw]
 
 
@@ -49,7 +49,7 @@ def give_up_lease(shard: Shard, token: str) -> Future[list[str] | None]:
 def claim(
     shard: Shard, token: str, count: int, queues: Sequence[str], passed: Sequence[int]
 ) -> Future[Claims | None]:
-    lanes = [lane_name(priority, queue) for queue in queues for priority in range(FRONT + 1)]
+    lanes = [lane for queue in queues for lane in lanes_of(queue)]
     return shard.call(_CLAIM, (token, count, queues, passed), lanes=lanes)
 
 
@@ -69,7 +69,7 @@ def release(
 
 def park(shard: Shard, token: str, lane: str, own_lane: str, task: tuple[str, str, str]) -> None:
     """`task` is (entry, ref, history). A worker learns of a lost lease from its next claim."""
-    shard.channel.expect_lane(lane_name(FRONT, lane[1:]))
+    shard.courier.expect_lane(lane_name(FRONT, lane[1:]))
     shard.channel.merge(_PARK, (token, lane, own_lane), task, 0, lane)
 
 

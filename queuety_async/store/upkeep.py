@@ -9,7 +9,7 @@ import msgspec
 
 from queuety_async.store import effects, unhandled
 from queuety_async.store.batch import Operation
-from queuety_async.store.channel import REMEMBERED_SECONDS
+from queuety_async.store.courier import REMEMBERED_SECONDS
 from queuety_async.store.keys import FRONT, lane_name, split_queue
 from queuety_async.store.messages import Effect
 from queuety_async.store.shard import TEXTS, Shard

@@ -7,7 +7,7 @@ from queuety_async.model.enums import ENDED
 
 
 class RunView(msgspec.Struct, array_like=True, gc=False):
-    """`status` is as stored. `data` is empty unless the state was asked for."""
+    """`status` is as stored. `parts` is empty unless the state was asked for."""
 
     id: str
     definition: str
@@ -18,13 +18,18 @@ class RunView(msgspec.Struct, array_like=True, gc=False):
     events: int
     stamp: str
     updated_ms: int
-    data: str
-    key: str
-    error: str
-    parent: str
     action_pending: bool
-    cancelling: bool
-    has_artifacts: bool
+    parts: list[str] = []
+    key: str = ""
+    error: str = ""
+    parent: str = ""
+    cancelling: bool = False
+    has_artifacts: bool = False
+
+    @property
+    def data(self) -> str:
+        """The state's JSON."""
+        return "".join(self.parts)
 
     @property
     def has_ended(self) -> bool:

@@ -47,7 +47,7 @@ class Harness:
     @property
     def now(self) -> datetime:
         """The time as the app's Redis has it."""
-        return moment(self._shards[0].channel.clock_ms())
+        return moment(self._shards[0].courier.clock_ms())
 
     async def drain(self, timeout: Duration = 30) -> None:
         """Run until nothing is due. Retries and timers that lie ahead need `advance`."""
@@ -78,7 +78,7 @@ class Harness:
             survey = await each.once()
             if survey.found_work:
                 return 0
-            waits.append((survey.next_timer_ms or math.inf) - each.shard.channel.now_ms)
+            waits.append((survey.next_timer_ms or math.inf) - each.shard.courier.now_ms)
         return min(waits)
 
     def _running(self) -> set[str]:

@@ -53,7 +53,7 @@ class ActionWork(Work):
         handler = self.shift.runtime.registry.find("action", self.action.handler, Handler)
         if handler is None:
             return await self.leave_for_another_worker([label("action", self.action.handler)])
-        if handler.reads_state and not self.loaded.data:
+        if handler.reads_state and not self.loaded.parts:
             return await self._load(stateless=False)
         self.handler, self.policy = handler, handler.policy
         return await self.attempt()
@@ -64,9 +64,8 @@ class ActionWork(Work):
 
     def offered(self) -> dict[str, Any]:
         loaded = self.loaded
-        state = codec.decode(loaded.data) if loaded.data else {}
         return {
-            "state": codec.public(state) if '"_' in loaded.data else state,
+            "state": codec.public_state(loaded.data) if loaded.parts else {},
             "event": loaded.event or None,
             "event_payload": codec.from_fields(loaded.payload),
             "payload": codec.decode(self.action.payload),
@@ -122,9 +121,10 @@ class ActionWork(Work):
         return to_result(returned)
 
     def take_trace(self, returned: Any) -> None:
-        if type(returned) is dict and isinstance(returned.get("_queuety_trace"), Mapping):
+        trace = returned.get("_queuety_trace") if type(returned) is dict else None
+        if trace is not None and isinstance(trace, Mapping):
             self.ctx = self.ctx or self.make_context()
-            self.ctx._trace(returned["_queuety_trace"])
+            self.ctx._trace(trace)
 
     async def succeed(self, returned: Any) -> None:
         result = self.result_of(returned)

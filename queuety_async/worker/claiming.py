@@ -78,7 +78,9 @@ class Claimer:
     def _serves(self, queue: str) -> bool:
         name, needed = split_queue(queue)
         served = self._shift.settings.queues
-        return (served is None or name in served) and not self._shift.runtime.registry.lacks(needed)
+        if served is not None and name not in served:
+            return False
+        return not (needed and self._shift.runtime.registry.lacks(needed))
 
     def poke(self) -> None:
         if not self._scheduled:
@@ -96,7 +98,7 @@ class Claimer:
             return
         if len(self._sources) > 1:
             # A shard that stops answering keeps the slots of its claim, so it never gets them all.
-            hungry = [s for s in hungry if s.shard.channel.failing_since is None]
+            hungry = [s for s in hungry if s.shard.courier.failing_since is None]
             most = max(1, concurrency // 4)
         else:
             most = _MOST_TASKS
@@ -113,8 +115,9 @@ class Claimer:
             del source.ready[queue]
         source.claiming = True
         self._reserved += count
-        self._turns.remove(source)
-        self._turns.append(source)
+        if self._turns[-1] is not source:
+            self._turns.remove(source)
+            self._turns.append(source)
         reply = tasks.claim(source.shard, source.token, count, queues, source.passed)
         reply.add_done_callback(partial(self._receive, source, source.token, count))
 
@@ -134,8 +137,9 @@ class Claimer:
         if found is None:
             return self._shift.lose_lease(token)
         source.passed = found.passed
-        served = {claim.lane[1:] for claim in found.claims}
-        source.ready.update(dict.fromkeys(sorted(found.still_ready, key=served.__contains__)))
+        if found.still_ready:
+            served = {claim.lane[1:] for claim in found.claims}
+            source.ready.update(dict.fromkeys(sorted(found.still_ready, key=served.__contains__)))
         if token == self._shift.token:
             for claim in found.claims:
                 self._start(source.shard, claim)
@@ -145,7 +149,9 @@ class Claimer:
         shift, lane, budgeted = self._shift, claim.lane, claim.budgeted
         started: list[Any] = []
         task: Task
-        for entry, packed_ref, spec in zip(claim.entries, claim.refs, claim.specs, strict=True):
+        for entry, packed_ref, spec in itertools.zip_longest(
+            claim.entries, claim.refs, claim.specs
+        ):
             try:
                 ref = _read_text(packed_ref)
             except ValueError:
@@ -158,14 +164,17 @@ class Claimer:
                 task.stored_spec = spec
             task.runner = shift.loop.create_task(task.run())
             started.append(task)
-        for position, history in zip(claim.histories[::2], claim.histories[1::2], strict=True):
-            started[int(position) - 1].resume(history)
-        for position, detail in zip(claim.details[::2], claim.details[1::2], strict=True):
-            started[int(position) - 1].stored_detail = detail
+        for position, history in claim.histories:
+            started[position - 1].resume(history)
+        for position, detail in claim.details:
+            started[position - 1].stored_detail = detail
         shift.running.update(started)
         shift.started += len(started)
 
 
 def _run_task(ref: str) -> type[Task] | None:
     ending = ref.partition("/")[2]
-    return next((kind for pattern, kind in _RUN_TASKS if pattern.fullmatch(ending)), None)
+    for pattern, kind in _RUN_TASKS:
+        if pattern.fullmatch(ending):
+            return kind
+    return None

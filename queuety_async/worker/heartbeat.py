@@ -60,7 +60,7 @@ class Heartbeat:
             self._claimer.leased(self.shard, token, ready)
 
     def _about(self, token: str) -> str:
-        settings, now_ms = self._shift.settings, self.shard.channel.clock_ms()
+        settings, now_ms = self._shift.settings, self.shard.courier.clock_ms()
         self._started_ms = self._started_ms or now_ms
         about = WorkerInfo(
             id=token,

@@ -16,7 +16,7 @@ def to_result(returned: Any) -> Result:
         return Result(Changes())
     if isinstance(returned, str):
         return Result(Changes(), checks.name(returned, "the event that the action returned"))
-    if not isinstance(returned, Mapping):
+    if type(returned) is not dict and not isinstance(returned, Mapping):
         if codec.attributes(returned) is None:
             raise InvalidValue(
                 "an action returns a dict of updates, an event's name or None, "

@@ -34,7 +34,7 @@ class Scheduler:
         """Leaves out a tick that is buffered, since it waits for a run to end and not for time."""
         shard_for = self._shift.store.shard_for_key
         waits = (
-            due_ms - shard_for(name).channel.clock_ms()
+            due_ms - shard_for(name).courier.clock_ms()
             for name, due_ms in self._due_ms.items()
             if name not in self._held
         )
@@ -45,14 +45,14 @@ class Scheduler:
         started = False
         for schedule in list(self._schedules):
             shard = self._shift.store.shard_for_key(schedule.name)
-            if self._due_ms.get(schedule.name, 0) <= shard.channel.clock_ms():
+            if self._due_ms.get(schedule.name, 0) <= shard.courier.clock_ms():
                 started |= await self._tick(schedule, shard)
         return started
 
     async def _tick(self, schedule: Schedule, shard: Shard) -> bool:
         name, rule = schedule.name, str(schedule.rule)
         stored = await shard.field("schedules", name)
-        progress, now_ms = read_progress(stored), shard.channel.now_ms
+        progress, now_ms = read_progress(stored), shard.courier.now_ms
         self._held.discard(name)
         if progress is None or progress.rule != rule:
             progress, due = Progress(rule, now_ms, progress.last if progress else None), False

@@ -41,7 +41,7 @@ class Upkeep:
 
     async def _mend_after_rollback(self) -> None:
         shards = self._shift.store.shards
-        rollbacks = shards[0].channel.rollbacks + self.shard.channel.rollbacks
+        rollbacks = shards[0].courier.rollbacks + self.shard.courier.rollbacks
         if rollbacks != self._rollbacks and self.shard.number:
             await upkeep.wake_parked(self.shard)
             self._rollbacks = rollbacks
@@ -56,17 +56,17 @@ class Upkeep:
     def _pause_after(self, survey: Survey) -> float:
         pauses = [_DUTY_PAUSE if survey.on_other_worker else _LONGEST_SLEEP]
         if survey.next_timer_ms:
-            pauses.append(max(1, survey.next_timer_ms - self.shard.channel.now_ms) / 1000)
+            pauses.append(max(1, survey.next_timer_ms - self.shard.courier.now_ms) / 1000)
         if survey.lease_in_ms:
             pauses.append(max(survey.lease_in_ms / 1000, _DUTY_PAUSE))
         return min(pauses)
 
     async def once(self) -> Survey:
         # After an outage every lease has run out, so the others get time to renew theirs.
-        channel = self.shard.channel
-        calm = self._shift.loop.time() - channel.recovered_at > self._shift.settings.heartbeat + 1
+        courier = self.shard.courier
+        calm = self._shift.loop.time() - courier.recovered_at > self._shift.settings.heartbeat + 1
         survey = await upkeep.survey(
-            self.shard, self._shift.token, calm and not channel.failing_since
+            self.shard, self._shift.token, calm and not courier.failing_since
         )
         if survey.found_work:
             await asyncio.gather(
@@ -87,7 +87,7 @@ class Upkeep:
         shards, previous = self._shift.store.shards, dict[int, str]()
         replies: dict[asyncio.Future[bool], str] = {}
         for effect in effects:
-            if shards[effect.shard].channel.failing_since is None:
+            if shards[effect.shard].courier.failing_since is None:
                 after = previous.get(effect.shard, "0-0")
                 replies[upkeep.relay(shards[effect.shard], self.shard, effect, after)] = (
                     effect.entry

@@ -156,7 +156,7 @@ class Worker:
     async def _write_statistics(self) -> None:
         if counts := self._shift.tally.take():
             shard = self._shift.store.shards[0]
-            await queues.record_statistics(shard, shard.channel.clock_ms() // 60_000, counts)
+            await queues.record_statistics(shard, shard.courier.clock_ms() // 60_000, counts)
 
     def health(self) -> WorkerHealth:
         """From the worker's own recent contact with Redis; this call does no I/O."""
@@ -170,7 +170,7 @@ class Worker:
         ]
         for heartbeat in self._heartbeats:
             silent = now - heartbeat.beat_at
-            if silent > patience or heartbeat.shard.channel.failing_since is not None:
+            if silent > patience or heartbeat.shard.courier.failing_since is not None:
                 problems.append(
                     f"no heartbeat on shard {heartbeat.shard.number} for {silent:.0f} s"
                 )

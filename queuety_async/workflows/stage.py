@@ -96,7 +96,7 @@ class Stage:
     async def open(
         cls, runtime: Runtime, shard: Shard, run_id: str, definition: Definition, loaded: Loaded
     ) -> "Stage":
-        loaded.data = await Pages(shard, run_id).whole_text(loaded.data)
+        loaded.parts = [await Pages(shard, run_id).whole_text(loaded.data)]
         return cls(runtime, shard, run_id, definition, loaded)
 
     @property
@@ -118,7 +118,7 @@ class Stage:
         watched = self.outline.guardrails or (
             self.place.step is not None and self.step.compensation
         )
-        return codec.public(codec.decode(self.loaded.data)) if watched else self.state
+        return codec.public_state(self.loaded.data) if watched else self.state
 
     def spent(self, what: str) -> int:
         return int(self.data.get("_spent", {}).get(what, 0))

@@ -1,6 +1,7 @@
 -- Run one batch of operations for one shard.
 --
--- KEYS   the shard's fixed keys, then the keys of the runs and lanes that the batch names
+-- KEYS   as many of the shard's fixed keys as the operations reach, then the keys of the runs and
+--        lanes that the batch names
 -- ARGV   the header (see lib/batch), then one packed call each: {operation, arguments...}
 -- Reply  a packed {now, stored, rolled_back, undeclared lanes}, then for each call its packed
 --        result, or a one-element array with the error that it raised
@@ -17,10 +18,10 @@ end
 local remembered = {}
 local stored = false
 
-local function perform(position, _, name, ...)
+local function perform(number, _, name, ...)
   local operation = use(name)
   local plain = type(operation) == "function"
-  local earlier = batch.earlier and batch.earlier[position]
+  local earlier = batch.earlier and batch.earlier[number]
   local result, repeatable, packed
   if earlier then
     packed = earlier
@@ -29,7 +30,7 @@ local function perform(position, _, name, ...)
     packed = not plain and operation.packed and result or cmsgpack.pack(result)
   end
   if not repeatable then
-    remembered[position], stored = packed, true
+    remembered[number], stored = packed, true
   end
   if not plain and operation.expand then
     return cmsgpack.pack(operation.expand(result or cmsgpack.unpack(packed)))
@@ -37,16 +38,31 @@ local function perform(position, _, name, ...)
   return packed
 end
 
+local function flush(name)
+  if used[name] then
+    used[name].flush()
+  end
+end
+
 if batch.rolled_back then
   use("leases").revoke_sender(batch.sender)
 end
-local reply = { "" }
-for position = 2, #ARGV do
+local reply = { "", nil }
+for number = 1, #ARGV - 1 do
   -- Skipping the array's one-byte header gives its values without building a table.
-  local succeeded, result = pcall(perform, position, cmsgpack.unpack_limit(ARGV[position], 15, 1))
-  reply[position] = succeeded and result or { type(result) == "table" and result.err or result }
+  local succeeded, result = pcall(perform, number, cmsgpack.unpack_limit(ARGV[number + 1], 15, 1))
+  reply[number + 1] = succeeded and result or { type(result) == "table" and result.err or result }
 end
-batch.close()
+
+-- These modules hold their writes back, and each may add to those of the ones after it.
+flush("jobs")
+flush("tickets")
+flush("budgets")
+flush("lanes")
+flush("index")
+flush("counts")
+flush("hints")
+
 if stored or batch.rolled_back then
   stored = true
   batch.remember(remembered)

@@ -2,7 +2,7 @@
 --
 -- An attempt is {token, lane, entry, id, ticket, number, elapsed_us, quiet, branch}. A `quiet`
 -- one's start is no event. A branch's start is not noted at all.
-local leases, settling, timeline = use("leases"), use("settling"), use("timeline")
+local leases, commits, timeline = use("leases"), use("commits"), use("timeline")
 local attempts = {}
 
 -- Returns the run if the attempt may write, or nil and "lease_lost" or "stale".
@@ -10,7 +10,7 @@ function attempts.open(attempt)
   if not leases.holds(attempt.token) then
     return nil, "lease_lost"
   end
-  local run = settling.open(attempt.id)
+  local run = commits.open(attempt.id)
   if run and run.ticket == attempt.ticket then
     return run
   end

@@ -146,12 +146,12 @@ local function save(budget)
   redis.call("HSET", keys.usage, budget.name, cmsgpack.pack(used))
 end
 
-batch.on_close(batch.WRITE, function()
+function budgets.flush()
   for _, budget in pairs(loaded) do
     if budget.changed then
       save(budget)
     end
   end
-end)
+end
 
 return budgets

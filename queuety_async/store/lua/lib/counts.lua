@@ -1,5 +1,4 @@
 -- Named counters that leave no field behind at zero.
-local batch = use("batch")
 local counts = {}
 local changes = {}
 
@@ -7,12 +6,12 @@ function counts.add(name, change)
   changes[name] = (changes[name] or 0) + change
 end
 
-batch.on_close(batch.WRITE, function()
+function counts.flush()
   for name, change in pairs(changes) do
     if change ~= 0 and redis.call("HINCRBY", keys.counts, name, change) == 0 then
       redis.call("HDEL", keys.counts, name)
     end
   end
-end)
+end
 
 return counts

@@ -1,9 +1,10 @@
 -- A run's state: one hash field for each key, holding JSON that is never parsed here.
 --
--- The field is the quoted key. The value's first byte says who may replace it. Items appended
--- to a list are in further fields, whose number is in `run.more.lists`.
-local data = { OWNED = "o", OPEN = "e" }
-local QUOTE, UNDERSCORE, OPEN_BYTE = string.byte('"_e', 1, 3)
+-- The field is the quoted key. The value's first byte says who may replace it; it is white space,
+-- so the whole value is still JSON. Items appended to a list are in further fields, the
+-- segments, whose number is in `run.more.lists`.
+local data = { OWNED = " ", OPEN = "\n" }
+local QUOTE, UNDERSCORE, OWNED_BYTE, OPEN_BYTE = string.byte('"_ \n', 1, 4)
 -- Small appends share a segment up to this size, since reading costs by the segment.
 local SEGMENT_BYTES = 2048
 
@@ -15,23 +16,17 @@ local function stored(run, key)
   return value
 end
 
-local function segment(key, number)
-  return number .. key
-end
+data.stored = stored
 
 local function drop_segments(run, key)
   local lists = run.more.lists
   if lists and lists[key] then
     for number = 1, lists[key] do
-      run.writes[segment(key, number)] = false
+      run.writes[number .. key] = false
     end
     lists[key] = nil
     run.more.lists = next(lists) and lists
   end
-end
-
-function data.is_private(key)
-  return string.byte(key, 2) == UNDERSCORE
 end
 
 -- A scalar's JSON. A missing key gives nil.
@@ -40,44 +35,10 @@ function data.scalar(run, key)
   return value and string.sub(value, 2) or nil
 end
 
--- Lua copies and hashes every string that it makes, and table.concat makes one for each doubling
--- of its buffer. One expression makes one string, so join in eights. This uses up `parts`.
-local function joined(parts)
-  local count = #parts
-  while count > 1 do
-    local last = count
-    count = math.ceil(count / 8)
-    for group = 1, count do
-      local a, b, c, d, e, f, g, h = unpack(parts, group * 8 - 7, math.min(group * 8, last))
-      parts[group] = a .. (b or "") .. (c or "") .. (d or "") .. (e or "") .. (f or "")
-        .. (g or "") .. (h or "")
-    end
-  end
-  return parts[1]
-end
-
--- Add the text of a list to `parts`.
-local function add_list(parts, base, count, key, read)
-  local separator = base == "[]" and "" or ","
-  parts[#parts + 1] = string.sub(base, 1, -2)
-  for number = 1, count do
-    local size = #parts
-    parts[size + 1], parts[size + 2], separator = separator, read(segment(key, number)), ","
-  end
-  parts[#parts + 1] = "]"
-  return parts
-end
-
--- Any value's JSON. A missing key gives nil.
-function data.value(run, key)
-  local json, count = data.scalar(run, key), run.more.lists and run.more.lists[key]
-  return count and joined(add_list({}, json, count, key, function(field)
-    return stored(run, field)
-  end)) or json
-end
-
 function data.set(run, key, json, owner)
-  drop_segments(run, key)
+  if run.more.lists then
+    drop_segments(run, key)
+  end
   run.writes[key] = (owner or data.OWNED) .. json
 end
 
@@ -100,13 +61,13 @@ function data.append(run, key, items)
   end
   if items ~= "[]" then
     local added = string.sub(items, 2, -2)
-    local last = lists[key] > 0 and stored(run, segment(key, lists[key]))
+    local last = lists[key] > 0 and stored(run, lists[key] .. key)
     if last and #last + #added < SEGMENT_BYTES then
       added = last .. "," .. added
     else
       lists[key] = lists[key] + 1
     end
-    run.writes[segment(key, lists[key])] = added
+    run.writes[lists[key] .. key] = added
   end
 end
 
@@ -131,37 +92,32 @@ function data.change(run, changes, keep_open)
   end
 end
 
--- Work out the writes that merging a sender's payload takes. If it would replace an owned
--- value that is not in `allowed` (true allows all), returns nil and that key.
-function data.plan_merge(run, payload, allowed)
-  local plan = {}
+-- Merge a sender's payload, unless it would replace an owned value that is not in `allowed`
+-- (true allows all). Then nothing changes, and that key is returned.
+function data.merge(run, payload, allowed)
+  local owners
   for position = 1, #payload, 2 do
     local key, json = payload[position], payload[position + 1]
-    if not data.is_private(key) then
+    if string.byte(key, 2) ~= UNDERSCORE then
       local old = stored(run, key)
-      local owned = old and string.sub(old, 1, 1) == data.OWNED and old ~= "onull"
+      local owned = old and string.byte(old) == OWNED_BYTE and old ~= " null"
       if owned and allowed ~= true and not (allowed and allowed[key]) then
         if old ~= data.OWNED .. json or (run.more.lists and run.more.lists[key]) then
-          return nil, key
+          return key
         end
       end
-      plan[#plan + 1] = { key, json, owned and data.OWNED or data.OPEN }
+      if owned then
+        owners = owners or {}
+        owners[key] = data.OWNED
+      end
     end
   end
-  return plan
-end
-
--- The JSON object of a payload's public fields, or of all of them.
-function data.object(payload, with_private)
-  local parts, separator = { "{", nil, nil, nil, nil, nil, nil, nil }, ""
   for position = 1, #payload, 2 do
-    if with_private or not data.is_private(payload[position]) then
-      parts[#parts + 1], separator = separator .. payload[position] .. ":", ","
-      parts[#parts + 1] = payload[position + 1]
+    local key = payload[position]
+    if string.byte(key, 2) ~= UNDERSCORE then
+      data.set(run, key, payload[position + 1], owners and owners[key] or data.OPEN)
     end
   end
-  parts[#parts + 1] = "}"
-  return joined(parts)
 end
 
 function data.written_bytes(run)
@@ -172,49 +128,6 @@ function data.written_bytes(run)
     end
   end
   return total
-end
-
--- The whole state as JSON, with unsaved writes, and the keys that senders may replace.
-function data.json(run, public_only)
-  local flat, writes = run.new and {} or redis.call("HGETALL", run.key), run.writes
-  local parts, separator, open = { "{", nil, nil, nil, nil, nil, nil, nil }, "", {}
-  local lists, by_field = run.more.lists, nil
-  if lists or next(writes) then
-    by_field = {}
-    for position = 1, #flat, 2 do
-      by_field[flat[position]] = flat[position + 1]
-    end
-    for field, value in pairs(writes) do
-      if by_field[field] == nil then
-        flat[#flat + 1] = field
-        flat[#flat + 1] = value
-      end
-      by_field[field] = value
-    end
-  end
-  for position = 1, #flat, 2 do
-    local key, value = flat[position], flat[position + 1]
-    local first, second = string.byte(key, 1, 2)
-    if by_field then
-      value = by_field[key]
-    end
-    if value and first == QUOTE and not (public_only and second == UNDERSCORE) then
-      local json = string.sub(value, 2)
-      parts[#parts + 1], separator = separator .. key .. ":", ","
-      if lists and lists[key] then
-        add_list(parts, json, lists[key], key, function(field)
-          return by_field[field]
-        end)
-      else
-        parts[#parts + 1] = json
-      end
-      if string.byte(value) == OPEN_BYTE then
-        open[#open + 1] = key
-      end
-    end
-  end
-  parts[#parts + 1] = "}"
-  return joined(parts), open
 end
 
 return data

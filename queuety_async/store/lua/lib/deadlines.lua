@@ -59,15 +59,16 @@ end
 
 -- The job of `after(..., enqueue=)`, with its arguments read from the state.
 function deadlines.job(run, job)
-  local fields = {}
+  local documents, fields = use("documents"), {}
   for _, key in ipairs(job.arguments) do
-    local json = key == '"machine_id"' and '"' .. run.id .. '"' or data.value(run, key)
+    local json = key == '"machine_id"' and '"' .. run.id .. '"' or documents.value(run, key)
     if json then
       fields[#fields + 1] = key
       fields[#fields + 1] = json
     end
   end
-  return { lane = job.lane, spec = job.before .. data.object(fields) .. job.after }
+  local arguments = table.concat(documents.object(fields))
+  return { lane = job.lane, spec = job.before .. arguments .. job.after }
 end
 
 return deadlines

@@ -4,7 +4,7 @@
 --   {"applied" | "queued" | "duplicate", id of the "received" event}
 --   {"refused", reason, detail, view}
 --   {"question", question}    nothing is written; come back with a verdict
-local routing, runs, settling = use("routing"), use("runs"), use("settling")
+local routing, runs, commits = use("routing"), use("runs"), use("commits")
 local timeline, transitions = use("timeline"), use("transitions")
 local delivery = {}
 
@@ -66,7 +66,7 @@ function delivery.receive(run, letter, attended, can_judge, verdict)
   if route ~= "applied" then
     use("mailbox").add(run, letter, route ~= "queue")
   end
-  settling.commit(run)
+  commits.make(run)
   return { route == "applied" and route or "queued", letter.cause }
 end
 

@@ -6,10 +6,10 @@ local effects, kinds = {}, {}
 
 function kinds.send(id, letter)
   local runs = use("runs")
-  local run = use("settling").open(id)
+  local run = use("commits").open(id)
   if not run then
     if not letter.child then
-      use("undelivered").add(id .. ".x" .. batch.stamp(), id, letter, "not_found", "")
+      use("undelivered").add(id .. ".x" .. use("stamps").next(), id, letter, "not_found", "")
     end
   elseif letter.child and not (use("family").hear(run, letter) and letter.event) then
     runs.save(run)
@@ -25,7 +25,7 @@ end
 function kinds.cancel(id)
   local run = use("runs").load(id)
   if run and use("aborts").cancel(run) then
-    use("settling").commit(run)
+    use("commits").make(run)
   end
 end
 
@@ -33,7 +33,8 @@ function kinds.listen(id, listener)
   local runs = use("runs")
   local run = runs.load(id)
   if not run or runs.has_ended(run) then
-    return use("family").report(listener, id, run, run and use("data").json(run, true))
+    local family = use("family")
+    return family.report(listener, id, run, run and family.state(run))
   end
   run.more.listeners = run.more.listeners or {}
   table.insert(run.more.listeners, listener)
@@ -41,12 +42,12 @@ function kinds.listen(id, listener)
 end
 
 function kinds.report(id, report)
-  local fans, settling = use("fans"), use("settling")
-  local run = settling.open(id)
+  local fans, commits = use("fans"), use("commits")
+  local run = commits.open(id)
   if run and run.ticket == report.ticket then
     fans.record(run, report.outcome)
     fans.advance(run)
-    settling.commit(run)
+    commits.make(run)
   end
 end
 

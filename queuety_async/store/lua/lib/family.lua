@@ -3,7 +3,7 @@
 --
 -- A listener is {id, on_done, on_failed, attached}; or {id, ticket, index} if the end is the
 -- outcome of a branch of that run (lib/fans).
-local data, outbox, rosters, runs = use("data"), use("outbox"), use("rosters"), use("runs")
+local outbox, rosters, runs = use("outbox"), use("rosters"), use("runs")
 local family = {}
 
 function family.attach(run, child_ids)
@@ -30,6 +30,10 @@ function family.hear(run, letter)
     rosters.remove(run, "children", letter.child)
   end
   return wanted
+end
+
+function family.state(run)
+  return table.concat(use("documents").state(run, true))
 end
 
 -- Another run cannot read this one's pages (`kernel/pages.py`), so it gets their values.
@@ -61,7 +65,7 @@ end
 
 -- A run that can be retried ends more than once, and keeps its listeners until the last time.
 function family.announce(run, final)
-  local state, kept = data.json(run, true), {}
+  local state, kept = family.state(run), {}
   local event_name = run.status == "completed" and "on_done" or "on_failed"
   for _, listener in ipairs(run.more.listeners) do
     state = listener[event_name] and whole(run, state) or state

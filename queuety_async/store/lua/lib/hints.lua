@@ -29,13 +29,13 @@ function hints.client(client, change)
   table.insert(clients[client], change)
 end
 
-batch.on_close(batch.NOTIFY, function()
+function hints.flush()
   if work then
     redis.call("SPUBLISH", batch.prefix .. NAMES.work, cmsgpack.pack(work))
   end
   for client, changes in pairs(clients or {}) do
     redis.call("SPUBLISH", batch.prefix .. NAMES.client .. client, cmsgpack.pack(changes))
   end
-end)
+end
 
 return hints

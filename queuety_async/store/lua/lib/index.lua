@@ -2,7 +2,7 @@
 --
 -- A member is a bucket and an item. A bucket ends in a newline and has a counter of its name.
 -- An item is a stamp and an id, so each bucket is in order of time.
-local batch, counts, many = use("batch"), use("counts"), use("many")
+local counts, many = use("counts"), use("many")
 local index = {}
 local changes = {}
 
@@ -20,7 +20,7 @@ function index.remove(bucket, item)
   change(bucket, item, -1)
 end
 
-batch.on_close(batch.WRITE, function()
+function index.flush()
   local added, removed = {}, {}
   for member, step in pairs(changes) do
     if step > 0 then
@@ -32,6 +32,6 @@ batch.on_close(batch.WRITE, function()
   end
   many.write("ZADD", keys.index, added)
   many.write("ZREM", keys.index, removed)
-end)
+end
 
 return index

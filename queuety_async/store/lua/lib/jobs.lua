@@ -64,7 +64,7 @@ function jobs.unbury(id, state)
   use("index").remove(jobs.dead_bucket(state.lane), state.entry .. id)
 end
 
-batch.on_close(batch.DECIDE, function()
+function jobs.flush()
   for first = 1, #expiring, IDS_A_TIMER do
     local ids = table.concat(expiring, " ", first, math.min(first + IDS_A_TIMER - 1, #expiring))
     use("timers").set("jobs\n" .. ids, batch.now + KEPT_MS)
@@ -82,6 +82,6 @@ batch.on_close(batch.DECIDE, function()
     end
   end
   many.write("HDEL", keys.job_watchers, watched)
-end)
+end
 
 return jobs

@@ -5,10 +5,21 @@
 local batch, many = use("batch"), use("many")
 local lanes = { GROUP = "workers", FRONT = 4 }
 local TRIMMED_FROM = 8
-local marked, acknowledged = {}, {}
+local marked, acknowledged, declared = {}, {}, nil
 
 function lanes.key(lane)
   return batch.prefix .. NAMES.lane .. lane
+end
+
+-- Only a run's definition knows its lanes, so the sender may not have declared this one.
+function lanes.is_declared(lane_key)
+  if not declared then
+    declared = {}
+    for position = batch.first_lane, #KEYS do
+      declared[KEYS[position]] = true
+    end
+  end
+  return declared[lane_key]
 end
 
 function lanes.queue(lane)
@@ -46,17 +57,23 @@ function lanes.finish(lane, entry)
 end
 
 -- All that precedes the oldest claimed entry is finished, and trimming it is far cheaper than
--- deleting each entry. Returns how many went.
-local function trim(key)
-  local oldest = redis.pcall("XPENDING", key, lanes.GROUP, "-", "+", 1)[1]
-  return oldest and redis.call("XTRIM", key, "MINID", oldest[1]) or 0
+-- deleting each entry. With none claimed, so is all up to one that `was_claimed`.
+-- Returns how many went.
+local function trim(key, was_claimed)
+  local oldest = redis.pcall("XPENDING", key, lanes.GROUP, "-", "+", "1")[1]
+  if oldest then
+    return redis.call("XTRIM", key, "MINID", oldest[1])
+  elseif was_claimed then
+    return redis.call("XTRIM", key, "MINID", was_claimed) + redis.call("XDEL", key, was_claimed)
+  end
+  return 0
 end
 
 function lanes.flush()
   for lane, entries in pairs(acknowledged) do
     local key = lanes.key(lane)
-    many.write("XACK", key, entries, lanes.GROUP)
-    if #entries < TRIMMED_FROM or trim(key) < #entries then
+    local all_claimed = many.write("XACK", key, entries, lanes.GROUP) == #entries
+    if #entries < TRIMMED_FROM or trim(key, all_claimed and entries[#entries]) < #entries then
       many.write("XDEL", key, entries)
     end
   end
@@ -68,7 +85,5 @@ function lanes.claimed(lane, count, ...)
   local found = redis.pcall("XPENDING", lanes.key(lane), lanes.GROUP, "-", "+", count, ...)
   return found.err and {} or found
 end
-
-batch.on_close(batch.WRITE, lanes.flush)
 
 return lanes

@@ -4,6 +4,7 @@
 local batch, runs, timeline = use("batch"), use("runs"), use("timeline")
 local lifecycle = {}
 local WORD_BITS = 30
+local ENQUEUED, WAITING = { "enqueued" }, { "status", "waiting" }
 -- What `run.more` holds only during an action, during a visit, and while the run is live.
 local OF_THE_ACTION = {
   attempt = true, failures = true, streamed = true, began = true, began_entry = true,
@@ -40,13 +41,13 @@ function lifecycle.mark_waited(run, number)
 end
 
 function lifecycle.ref(run)
-  return run.id .. (runs.row(run).generated and "/w" or "/") .. run.ticket
+  return string.format(runs.row(run).generated and "%s/w%d" or "%s/%d", run.id, run.ticket)
 end
 
 function lifecycle.wait(run)
   run.status = "waiting"
   lifecycle.mark_waited(run, runs.row(run).number)
-  timeline.note(run, { "status", "waiting" })
+  timeline.note(run, WAITING)
 end
 
 -- A paused run stays without a ticket until it is resumed.
@@ -55,12 +56,12 @@ function lifecycle.start_action(run)
   if not run.more.paused then
     run.rev = run.rev + 1
     run.ticket = run.rev
-    local lane, ref = runs.row(run).action.lane, lifecycle.ref(run)
-    timeline.note_unless(runs.row(run).generated, run, { "enqueued" })
+    local row, ticket = runs.row(run), run.ticket
+    timeline.note_unless(row.generated, run, ENQUEUED)
     runs.on_save(run, function()
       -- A later step of the same commit may have taken the ticket back.
-      if ref == lifecycle.ref(run) then
-        use("tasks").push(lane, ref)
+      if run.ticket == ticket then
+        use("tasks").push(row.action.lane, lifecycle.ref(run))
       end
     end)
   end
@@ -167,7 +168,7 @@ end
 function lifecycle.enter(run, state, letter)
   run.state, run.row, run.visit, run.entered = state, nil, run.visit + 1, batch.now
   clear(run.more, OF_THE_VISIT)
-  if run.watchers then
+  if run.watchers and run.watchers ~= "" then
     run.passed = run.passed or {}
     run.passed[state] = true
   end

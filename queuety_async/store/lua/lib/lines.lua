@@ -6,7 +6,7 @@
 --
 -- A head that budgets keep passing back and forth comes to insist: its line stands first at all
 -- of them, behind those that insisted earlier. Others may then use only what it does not need.
-local batch, budgets = use("batch"), use("budgets")
+local budgets, stamps = use("budgets"), use("stamps")
 local lines = {}
 local STRIDE = { [0] = 512, [1] = 64, [2] = 8, [3] = 1 }
 local MOST_MOVES = 3
@@ -66,7 +66,7 @@ end
 -- Put a line that stands nowhere at the back of one budget's round.
 function lines.queue_at(name, budget_name, moves)
   local turn = budgets.get(budget_name).used.turn + STRIDE[tonumber(string.sub(name, 1, 1))]
-  local rank = string.format("1%016d", turn) .. batch.stamp()
+  local rank = string.format("1%016d", turn) .. stamps.next()
   stand({ name = name, at = { budget_name }, turn = turn, rank = rank, moves = moves or 0 })
 end
 
@@ -79,7 +79,7 @@ function lines.move(line, budget_name, head)
   for position, need in ipairs(head.needs) do
     at[position], costs[need[1]] = need[1], need[2]
   end
-  stand({ name = line.name, at = at, rank = "0" .. batch.stamp(), head = head.ref, costs = costs })
+  stand({ name = line.name, at = at, rank = "0" .. stamps.next(), head = head.ref, costs = costs })
 end
 
 local function member(ticket)

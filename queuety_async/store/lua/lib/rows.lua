@@ -1,24 +1,23 @@
 -- Read the transition table, one state's row at a time. `store/definitions.py` writes it.
 local rows = {}
-local cache = {}
-
-local function read(field)
-  local found = cache[field]
-  if found == nil then
-    local stored = redis.call("HGET", keys.definitions, field)
-    found = stored and cjson.decode(stored)
-    cache[field] = found or nil
-  end
-  return found
-end
+local by_definition = {}
 
 function rows.find(definition, state)
-  return read(definition .. "\n" .. state)
+  local known = by_definition[definition]
+  if not known then
+    known = {}
+    by_definition[definition] = known
+  end
+  if not known[state] then
+    local stored = redis.call("HGET", keys.definitions, definition .. "\n" .. state)
+    known[state] = stored and cjson.decode(stored)
+  end
+  return known[state]
 end
 
 -- The numbers of the states that take an event, or false if none does.
 function rows.takers(definition, event)
-  return read(definition .. "\n\n" .. event)
+  return rows.find(definition, "\n" .. event)
 end
 
 return rows

@@ -4,8 +4,7 @@
 -- The hash has "origin" (definition and stamp), "head" (the packed fields below), "key",
 -- "cause", "watchers", and the state (lib/data). `more` holds whatever most runs lack. What
 -- grows with age or is seldom read is in the side hash.
-local batch, data, index = use("batch"), use("data"), use("index")
-local many, rows, timeline = use("many"), use("rows"), use("timeline")
+local batch = use("batch")
 local runs = {}
 local DEFINITION_ID_LENGTH = 16
 local ENDED = { completed = true, failed = true, cancelled = true }
@@ -19,7 +18,7 @@ function runs.shown_status(run)
 end
 
 function runs.row(run)
-  local row = run.row or rows.find(run.definition, run.state)
+  local row = run.row or use("rows").find(run.definition, run.state)
   run.row = row or error("the definition " .. run.definition .. " is no longer stored", 0)
   return row
 end
@@ -69,7 +68,7 @@ end
 function runs.create(id, definition, state)
   return begin_changes({
     id = id, key = batch.prefix .. NAMES.run .. id, new = true,
-    definition = definition, stamp = batch.stamp(),
+    definition = definition, stamp = use("stamps").next(),
     state = state, status = "running", visit = 1, rev = 0, ticket = 0,
     events = 0, saved_events = 0, records = 0, snapshot = 0, weight = 0,
     entered = batch.now, waited = {}, more = {},
@@ -120,28 +119,32 @@ function runs.on_save(run, effect)
   run.effects[#run.effects + 1] = effect
 end
 
--- What Python's `RunView` decodes.
-function runs.view(run, with_state)
+-- What Python's `RunView` decodes. `state` is from lib/documents.
+function runs.view(run, state)
   local more = run.more
-  return {
+  local view = {
     run.id, run.definition, run.state, runs.shown_status(run), run.visit, run.rev, run.events,
-    run.stamp, run.updated or batch.now, with_state and data.json(run) or "",
-    more.keyed and (run.writes.key or redis.call("HGET", run.key, "key")) or "",
-    more.error or "", more.parent or "", run.status == "running", more.aborting ~= nil,
-    more.artifacts ~= nil,
+    run.stamp, run.updated or batch.now, run.status == "running", state,
   }
+  if next(more) then
+    view[11] = state or {}
+    view[12] = more.keyed and (run.writes.key or redis.call("HGET", run.key, "key")) or ""
+    view[13], view[14] = more.error or "", more.parent or ""
+    view[15], view[16] = more.aborting ~= nil, more.artifacts ~= nil
+  end
+  return view
 end
 
 function runs.unindex(run)
   local old = bucket(run.saved_definition, run.saved_state, run.saved_status)
-  index.remove(old, run.stamp .. run.id)
+  use("index").remove(old, run.stamp .. run.id)
 end
 
 local function reindex(run)
   local status = runs.shown_status(run)
   if status ~= run.saved_status or run.state ~= run.saved_state
     or run.definition ~= run.saved_definition then
-    local item = run.stamp .. run.id
+    local index, item = use("index"), run.stamp .. run.id
     if not run.new then
       index.remove(bucket(run.saved_definition, run.saved_state, run.saved_status), item)
     end
@@ -159,12 +162,12 @@ local function reschedule(run)
 end
 
 function runs.save(run)
-  local writes = run.writes
+  local many, writes = use("many"), run.writes
   if run.rev ~= run.saved_rev then
     run.updated = batch.now
   end
   if #run.notes > 0 then
-    timeline.commit(run)
+    use("timeline").commit(run)
   end
   local watched = run.watchers and run.watchers ~= ""
   local answered = watched and use("watchers").take_answered(run, runs)
@@ -190,8 +193,8 @@ function runs.save(run)
     use("watchers").tell(run, runs, answered)
   end
   if effects then
-    for _, effect in ipairs(effects) do
-      effect()
+    for position = 1, #effects do
+      effects[position]()
     end
   end
 end

@@ -9,7 +9,8 @@ return function(id, start)
   for position = 1, #fields, 2 do
     data.set(run, fields[position], fields[position + 1])
   end
-  for _, key in ipairs(start.open_keys or {}) do
+  local open_keys = start.open_keys or {}
+  for _, key in ipairs(open_keys) do
     data.set(run, key, data.scalar(run, key), data.OPEN)
   end
   if start.key then
@@ -26,8 +27,7 @@ return function(id, start)
       cmsgpack.pack(start.cause or "", start.cause_payload or {}, start.carrier or "")
   end
   run.rev, run.status = 1, start.resting and "waiting" or run.status
-  local json = data.object(fields, true)
-  timeline.snapshot(run, "started", json, start.open_keys or {})
+  timeline.snapshot(run, "started", use("documents").object(fields, true), open_keys)
   lifecycle.arrive(run, start.resting)
   return run
 end

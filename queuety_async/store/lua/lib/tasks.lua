@@ -37,8 +37,9 @@ end
 
 function tasks.push(lane, ref, history)
   local key = lanes.key(lane)
-  if not batch.declares(key) then
+  if not lanes.is_declared(key) then
     -- A worker moves it on at once, and the sender learns to declare this lane.
+    batch.undeclared = batch.undeclared or {}
     table.insert(batch.undeclared, lane)
     return tasks.delay(lane, ref, batch.now, history)
   end

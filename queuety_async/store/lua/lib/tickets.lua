@@ -221,7 +221,7 @@ local function step(budget, aside)
   return aside.running <= MOST_OVERTAKEN
 end
 
-batch.on_close(batch.DECIDE, function()
+function tickets.flush()
   for _, name in ipairs(to_serve) do
     local budget, aside = budgets.get(name), { running = 0, cost = 0 }
     while budget.used.lines > aside.running do
@@ -235,6 +235,6 @@ batch.on_close(batch.DECIDE, function()
     end
     listed[name] = nil
   end
-end)
+end
 
 return tickets

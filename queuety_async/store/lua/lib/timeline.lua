@@ -1,5 +1,5 @@
 -- Write a run's timeline: one record a commit. `model/notes.py` defines the notes.
-local batch, data = use("batch"), use("data")
+local batch = use("batch")
 local timeline = {}
 local LEAST_SNAPSHOT_GAP = 32768
 
@@ -15,14 +15,19 @@ function timeline.note_unless(quiet, run, note)
   timeline.note(run, quiet and { "quiet", note } or note, quiet and 0 or 1)
 end
 
--- A note that replay can start from: "started", "migrated" or "snapshot".
-function timeline.snapshot(run, tag, json, open_keys)
+-- A note that replay can start from: "started", "migrated" or "snapshot". A caller that has the
+-- state at hand gives it.
+function timeline.snapshot(run, tag, state, open_keys)
+  if not state then
+    open_keys = {}
+    state = use("documents").state(run, false, open_keys)
+  end
   local cause = run.writes.cause
   if cause == nil and not run.new then
     cause = redis.call("HGET", run.key, "cause")
   end
   local resting = run.status == "waiting"
-  local note = { tag, run.definition, run.state, run.visit, json, open_keys, resting }
+  local note = { tag, run.definition, run.state, run.visit, state, open_keys, resting }
   if cause and cause ~= "" then
     note[8], note[9] = cmsgpack.unpack(cause)
   end
@@ -47,12 +52,13 @@ end
 function timeline.commit(run)
   run.weight = run.weight + push(run)
   local due = run.weight > (run.more.snapshot_gap or LEAST_SNAPSHOT_GAP)
-  -- The state is at least as large as what this commit writes, which may settle it unread.
-  if due and outweighs(run, data.written_bytes(run)) then
-    local json, open_keys = data.json(run)
-    if outweighs(run, #json) then
+  -- The state is at least as large as what this commit writes, which may decide it unread.
+  if due and outweighs(run, use("data").written_bytes(run)) then
+    local documents, open_keys = use("documents"), {}
+    local state = documents.state(run, false, open_keys)
+    if outweighs(run, documents.bytes(state)) then
       run.snapshot, run.weight = run.records, 0
-      timeline.snapshot(run, "snapshot", json, open_keys)
+      timeline.snapshot(run, "snapshot", state, open_keys)
       push(run)
     end
   end

@@ -26,7 +26,8 @@ end
 -- Returns the transition; or nil, the numbers that Python must choose among, reason, detail.
 local function choose(run, letter, candidates)
   local open, refused, chosen
-  for _, candidate in ipairs(candidates) do
+  for position = 1, #candidates do
+    local candidate = candidates[position]
     if candidate.when and not use("conditions").holds(candidate.when, run, letter.payload) then
       refused = refused or {}
       refused[#refused + 1] = candidate.label
@@ -41,8 +42,8 @@ local function choose(run, letter, candidates)
   if open then
     return nil, open
   end
-  for _, label in ipairs(refused or {}) do
-    note_guard(run, letter, label, false)
+  for position = 1, refused and #refused or 0 do
+    note_guard(run, letter, refused[position], false)
   end
   if not chosen then
     return nil, nil, "guard_refused", table.concat(refused, "; ")
@@ -77,18 +78,15 @@ local function absorb(run, letter, transition)
     if not data.can_append(run, list) then
       return nil, "invalid_payload", "it is appended to " .. list .. ", which is not a list"
     end
-    data.append(run, list, "[" .. data.object(payload) .. "]")
+    data.append(run, list, "[" .. table.concat(use("documents").object(payload)) .. "]")
     return list
   elseif letter.own or #payload == 0 then
     return ""
   end
   local trusted = letter.child ~= nil or transition.schema
-  local plan, protected = data.plan_merge(run, payload, trusted or transition.overwrite)
-  if not plan then
+  local protected = data.merge(run, payload, trusted or transition.overwrite)
+  if protected then
     return nil, "protected_key", protected
-  end
-  for _, write in ipairs(plan) do
-    data.set(run, write[1], write[2], write[3])
   end
   return "merge"
 end
@@ -129,7 +127,7 @@ end
 -- What Python's `Question` decodes. A large state is left out until a verdict `needs_state`.
 function transitions.question(run, letter, numbers, verdict)
   local with_state = not runs.is_large(run) or (verdict and verdict.needs_state)
-  local view = runs.view(run, with_state)
+  local view = runs.view(run, with_state and use("documents").state(run) or nil)
   return { view, letter.event, letter.payload, letter.cause or 0, numbers }
 end
 

@@ -2,12 +2,12 @@
 --
 -- An id starts with the run's id. For a run that exists, the rest counts from 1, so that
 -- deleting the run finds them all.
-local batch, index = use("batch"), use("index")
+local index = use("index")
 local undelivered = {}
 local BUCKET, STAMP_LENGTH = "undelivered\n", 16
 
 function undelivered.add(id, run_id, letter, reason, detail)
-  local stamp = batch.stamp()
+  local stamp = use("stamps").next()
   local record = cmsgpack.pack({ id, stamp, run_id, letter.event, letter.payload, reason, detail })
   redis.call("HSET", keys.undelivered, id, stamp .. record)
   index.add(BUCKET, stamp .. id)

@@ -1,13 +1,12 @@
 -- Processes that asked to hear of a run's next change. Each request is answered once.
 --
 -- A request is {client, wanted, expiry}. `wanted` is a state, ANY change, or only the END.
-local batch, hints = use("batch"), use("hints")
+local batch = use("batch")
 local watchers = { ANY = "", END = "\n" }
 -- Clients repeat their requests well within this time, so those of dead clients fall away.
 local KEPT_MS = 120000
 -- A larger state is left for the client to read: Redis drops subscribers that fall behind.
 local LARGEST_PUSHED_STATE = 8192
-local VIEW_STATE = 10
 
 local function requests(run)
   return run.watchers and run.watchers ~= "" and cmsgpack.unpack(run.watchers) or {}
@@ -41,16 +40,23 @@ function watchers.take_answered(run, runs)
   return answered
 end
 
+local function small_view(run, runs)
+  local documents = use("documents")
+  local state = not runs.is_large(run) and documents.state(run)
+  return state and documents.bytes(state) <= LARGEST_PUSHED_STATE and runs.view(run, state)
+end
+
 function watchers.tell(run, runs, answered)
-  local view
+  local hints, view = use("hints"), nil
   for _, request in ipairs(answered) do
     local client, wanted = request[1], request[2]
     if wanted == watchers.ANY or run.deleted then
       hints.client(client, { run.id })
     else
-      view = view or not runs.is_large(run) and runs.view(run, true)
-      local small = view and #view[VIEW_STATE] <= LARGEST_PUSHED_STATE
-      hints.client(client, { run.id, wanted, run.events, small and view or nil })
+      if view == nil then
+        view = small_view(run, runs)
+      end
+      hints.client(client, { run.id, wanted, run.events, view or nil })
     end
   end
 end

@@ -9,7 +9,7 @@
 -- Reply  {"committed"}, {"stale"} or {"lease_lost"}
 --        {"refused", reason, detail, view} or {"question", question}; nothing written
 local attempts, data, lanes = use("attempts"), use("data"), use("lanes")
-local lifecycle, runs, settling = use("lifecycle"), use("runs"), use("settling")
+local lifecycle, runs, commits = use("lifecycle"), use("runs"), use("commits")
 local timeline, transitions = use("timeline"), use("transitions")
 
 -- Returns a reply if the event cannot be taken as it is.
@@ -68,7 +68,7 @@ return function(attempt, result, verdict)
     run.rev, run.more.seen = run.rev + 1, result.seen
     lifecycle.wait(run)
   end
-  settling.commit(run)
+  commits.make(run)
   lanes.finish(attempt.lane, attempt.entry)
   if result.effects then
     use("effects").commit(result.effects)

@@ -3,7 +3,7 @@
 -- `lane` is the job's own, and `key` the one that it claims. A retry sets a new `detail`.
 --
 -- Reply  {whether its status allowed that, the status that it had}, or nil for an unknown id
-local batch, job_states, jobs = use("batch"), use("job_states"), use("jobs")
+local job_states, jobs = use("job_states"), use("jobs")
 local lanes, tasks = use("lanes"), use("tasks")
 local controls = {}
 
@@ -14,7 +14,7 @@ local function withdraw(id, state, own_lane)
     lane, entry = own_lane, string.match(redis.call("HGET", keys.jobs, id), "^[^\n]*")
   end
   local resumed = lane == lanes.front(lane)
-  return not resumed and batch.declares(lanes.key(lane))
+  return not resumed and lanes.is_declared(lanes.key(lane))
     and redis.call("XDEL", lanes.key(lane), entry) == 1
 end
 

@@ -3,7 +3,7 @@
 --
 -- Reply  {whether its status allowed that, view}, or nil for an unknown id
 local lifecycle, runs = use("lifecycle"), use("runs")
-local settling, timeline = use("settling"), use("timeline")
+local commits, timeline = use("commits"), use("timeline")
 local controls = {}
 
 function controls.cancel(run)
@@ -50,7 +50,7 @@ function controls.retry(run)
 end
 
 return function(id, control, ended_before)
-  local run = settling.open(id)
+  local run = commits.open(id)
   if not run then
     return nil
   end
@@ -67,7 +67,7 @@ return function(id, control, ended_before)
   allowed = controls[control](run)
   if allowed then
     run.rev = run.rev + 1
-    settling.commit(run)
+    commits.make(run)
   end
   return { allowed, runs.view(run) }
 end

@@ -5,7 +5,7 @@
 --
 -- Reply  {"committed"}, {"stale"} or {"lease_lost"}
 local attempts, batch, lifecycle = use("attempts"), use("batch"), use("lifecycle")
-local runs, settling, timeline = use("runs"), use("settling"), use("timeline")
+local runs, commits, timeline = use("runs"), use("commits"), use("timeline")
 
 return function(attempt, failure)
   local run, refusal = attempts.open(attempt)
@@ -32,7 +32,7 @@ return function(attempt, failure)
   else
     lifecycle.stall(run, failure.error)
   end
-  settling.commit(run)
+  commits.make(run)
   use("lanes").finish(attempt.lane, attempt.entry)
   return { "committed" }
 end

@@ -27,7 +27,7 @@ return function(attempt, seat, ending)
   else
     fans.release(run, seat)
   end
-  use("settling").commit(run)
+  use("commits").make(run)
   use("lanes").finish(attempt.lane, attempt.entry)
   if ending.effects then
     use("effects").commit(ending.effects)

@@ -13,7 +13,7 @@ return function(token, lane, entry, id, ending)
   if not job_states.live(job_states.read(id)) then
     return { "stale" }
   end
-  local stamp = ending.status == "buried" and batch.stamp() or nil
+  local stamp = ending.status == "buried" and use("stamps").next() or nil
   job_states.write(id, ending.status, ending.lane, stamp, ending.detail)
   if ending.status == "delayed" then
     use("tasks").delay(ending.lane, id, batch.now + ending.delay_ms)

@@ -16,7 +16,7 @@ function kinds.run(id)
     if run.more.expires and run.more.expires <= batch.now then
       use("deleting")(run)
     else
-      use("settling").commit(run)
+      use("commits").make(run)
     end
   end
 end

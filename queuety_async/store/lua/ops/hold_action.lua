@@ -14,7 +14,7 @@ return function(attempt)
   else
     lifecycle.start_action(run)
   end
-  use("settling").commit(run)
+  use("commits").make(run)
   use("lanes").finish(attempt.lane, attempt.entry)
   return { "committed" }
 end

@@ -3,7 +3,7 @@
 -- Reply  {"question", question}   the task goes on; call again with a verdict
 --        {"committed"}            no letter needs one now, and the task is finished
 --        {"lease_lost"}
-local runs, settling = use("runs"), use("settling")
+local runs = use("runs")
 
 return function(token, lane, entry, id, verdict)
   if not use("leases").holds(token) then
@@ -12,7 +12,7 @@ return function(token, lane, entry, id, verdict)
   local run = runs.load(id)
   if run then
     run.has_judge = true
-    local letter, numbers = settling.settle(run, verdict)
+    local letter, numbers = use("catching_up")(run, verdict)
     run.more.judging = letter and run.rev or nil
     runs.save(run)
     if letter then

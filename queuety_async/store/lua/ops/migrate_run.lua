@@ -7,7 +7,7 @@
 -- Reply  {"migrated"}, {"changed"} if the run is no longer at `rev`, {"undefined"},
 --        or {"refused", why}; only the first writes
 local data, deadlines, lifecycle = use("data"), use("deadlines"), use("lifecycle")
-local settling, timeline = use("settling"), use("timeline")
+local commits, timeline = use("commits"), use("timeline")
 
 local function kept_deadlines(run, plan)
   local due_by_number, kept = {}, {}
@@ -37,7 +37,7 @@ local function is_only_queued(run)
 end
 
 return function(id, plan)
-  local run = settling.open(id)
+  local run = commits.open(id)
   if not run or run.rev ~= plan.rev then
     return { "changed" }
   elseif run.ticket ~= 0 then
@@ -62,13 +62,13 @@ return function(id, plan)
     return { "migrated" }, true
   end
   run.rev, run.passed = run.rev + 1, { [plan.state] = true }
-  timeline.snapshot(run, "migrated", data.json(run))
+  timeline.snapshot(run, "migrated")
   if not row.action then
     lifecycle.close_action(run)
     if run.status == "running" then
       lifecycle.wait(run)
     end
   end
-  settling.commit(run)
+  commits.make(run)
   return { "migrated" }
 end

@@ -13,5 +13,6 @@ return function(id, with_state, wanted)
   if not over then
     use("watchers").add(run, wanted)
   end
-  return { runs.view(run, with_state and over), over }, true
+  local state = with_state and over and use("documents").state(run) or nil
+  return { runs.view(run, state), over }, true
 end

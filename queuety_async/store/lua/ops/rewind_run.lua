@@ -13,8 +13,8 @@ return function(id, rev, state, changes)
   more.aborting, more.paused, more.error, more.expires = nil, nil, nil, nil
   data.change(run, changes)
   run.status = "running"
-  use("timeline").snapshot(run, "migrated", data.json(run))
+  use("timeline").snapshot(run, "migrated")
   use("transitions").take(run, { event = "rewound", payload = {} }, state)
-  use("settling").commit(run)
+  use("commits").make(run)
   return true
 end

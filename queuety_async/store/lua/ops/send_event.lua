@@ -1,10 +1,10 @@
 -- Deliver an event to a run.
 --
 -- Reply  lib/delivery's, or {"not_found"}
-local delivery, settling = use("delivery"), use("settling")
+local delivery, commits = use("delivery"), use("commits")
 
 return function(id, letter, can_judge, verdict)
-  local run = settling.open(id)
+  local run = commits.open(id)
   if not run then
     return { "not_found" }
   end

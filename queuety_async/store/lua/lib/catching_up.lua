@@ -5,7 +5,6 @@
 -- has, so a run that has changed gets a new one.
 local batch, lifecycle, runs = use("batch"), use("lifecycle"), use("runs")
 local timeline, transitions = use("timeline"), use("transitions")
-local settling = {}
 
 local function fire(run)
   local deadlines = use("deadlines")
@@ -107,7 +106,7 @@ local function has_mail_to_collect(run)
 end
 
 -- Returns the letter that blocks the run and its candidate numbers, if there is one.
-function settling.settle(run, verdict)
+return function(run, verdict)
   local more = run.more
   if more.deadline and more.deadline <= batch.now and not runs.has_ended(run) then
     use("aborts").go(run, runs.row(run).on_deadline, "deadline")
@@ -138,19 +137,3 @@ function settling.settle(run, verdict)
   end
   return letter, numbers
 end
-
-function settling.commit(run, verdict)
-  settling.settle(run, verdict)
-  runs.save(run)
-end
-
--- Load a run in order to change it. An overdue timer fires first.
-function settling.open(id)
-  local run = runs.load(id)
-  if run and run.saved_due and run.saved_due <= batch.now and not run.more.expires then
-    settling.commit(run)
-  end
-  return run
-end
-
-return settling

@@ -1,0 +1,21 @@
+-- The two ends of a change to a run: what was overdue comes first, and what became due follows.
+local runs = use("runs")
+local commits = {}
+
+function commits.make(run, verdict)
+  if next(run.more) then
+    use("catching_up")(run, verdict)
+  end
+  runs.save(run)
+end
+
+-- Load a run in order to change it.
+function commits.open(id)
+  local run = runs.load(id)
+  if run and run.saved_due and run.saved_due <= use("batch").now and not run.more.expires then
+    commits.make(run)
+  end
+  return run
+end
+
+return commits
