@@ -13,13 +13,14 @@ import uvloop
 
 from bench import comparison, report
 from bench.results import Run
-from bench.wide import budgets, growth, interfaces, live, startup, variants, workflows
+from bench.wide import budgets, growth, interfaces, live, startup, tenfold, variants, workflows
 
 COMPARISONS = [comparison.jobs, comparison.sessions, comparison.durable]
 WIDE = [
     variants.variants,
     growth.stored,
     growth.age,
+    tenfold.tenfold,
     live.slow,
     live.waiters,
     live.timers,

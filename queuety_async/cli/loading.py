@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from queuety_async.app import Queuety
+from queuety_async.kernel.builder import Builder
 from queuety_async.kernel.runtime import Startable
-from queuety_async.machines.base_builder import Builder
 from queuety_async.model.errors import ConfigurationError
 from queuety_async.store.server import masked
 

@@ -8,7 +8,7 @@ from contextlib import aclosing, nullcontext
 from queuety_async.kernel.runtime import Runtime
 from queuety_async.model import checks
 from queuety_async.model.errors import InvalidCursor, MachineNotFound
-from queuety_async.model.notes import Note, Snapshot, StoredChunk, event_count
+from queuety_async.model.notes import RECORDS_A_PLACE, Note, Snapshot, StoredChunk, event_count
 from queuety_async.model.records import Chunk, TimelineEvent
 from queuety_async.model.replay import Replay
 from queuety_async.model.timeline import Narration
@@ -28,6 +28,8 @@ class History:
         self.after = after
         self.location = location
         self.shard = runtime.shard_of_run(run_id)
+        # `Replay.copied`, for the items so far.
+        self.copied = 0
         self._chunks: deque[tuple[int, Chunk]] = deque()
         self._next_chunk = location.chunk
 
@@ -58,15 +60,14 @@ class History:
         )
 
     async def _pages(
-        self, record: int, end: int, live: bool, with_chunks: bool = False
+        self, record: int, end: int, live: bool, with_chunks: bool = False, most: int = _ALL
     ) -> AsyncGenerator[tuple[HistoryPage, bool]]:
         """Yields each page, and whether it reaches the present. Stops if the run is deleted."""
         with self.shard.hints.listen(self.run_id) if live else nullcontext() as listener:
             while record < end:
                 chunk = self._next_chunk if with_chunks and not self._chunks else None
-                page = await runs.history(
-                    self.shard, self.run_id, record, end - record, chunk, live
-                )
+                count = min(most, end - record)
+                page = await runs.history(self.shard, self.run_id, record, count, chunk, live)
                 if page is None:
                     return
                 record += len(page.records)
@@ -117,9 +118,12 @@ class History:
         """Events and chunks in the order that they happened, up to `limit` events."""
         replay = Narration(self.run_id, self.runtime.definitions, with_state)
         until = None if limit is None else self.after + limit
-        # A record has at least one event, or is a snapshot that follows one that has.
-        end = _ALL if limit is None else self.location.record + 2 * limit + 2
-        async with aclosing(self._pages(self.location.snapshot, end, live, True)) as pages:
+        at, first = self.location.record, self.location.snapshot
+        if not with_state and at >= RECORDS_A_PLACE:
+            first = at - at % RECORDS_A_PLACE
+        # Most records have an event or more, so one read is usually enough.
+        most = _ALL if limit is None else at - first + limit + 2
+        async with aclosing(self._pages(first, _ALL, live, True, most)) as pages:
             async for page, caught_up in pages:
                 await self._load_definitions(page)
                 for record in page.records:
@@ -128,6 +132,7 @@ class History:
                             async for chunk in self._chunks_before(event.id, page.chunk_count):
                                 yield chunk
                         yield event
+                    self.copied = replay.copied
                     if until is not None and replay.events >= until:
                         return
                 if caught_up:

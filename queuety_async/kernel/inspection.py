@@ -12,7 +12,7 @@ from queuety_async.kernel.history import History
 from queuety_async.kernel.pages import Pages
 from queuety_async.kernel.runtime import Runtime
 from queuety_async.model import checks, codec, limits
-from queuety_async.model.errors import InvalidValue
+from queuety_async.model.errors import InvalidValue, LimitExceeded
 from queuety_async.model.records import (
     Chunk,
     MachineTrace,
@@ -45,6 +45,12 @@ async def _events_with_chunks(
     for chunk in await history.earlier_chunks():
         streamed.setdefault((chunk.visit, chunk.attempt, chunk.index), []).append(chunk)
     async for item in history.items(limit=limit, with_state=with_state):
+        if history.copied > limits.COPIED_ITEMS:
+            raise LimitExceeded(
+                f"each event of {history.run_id!r} has its own copy of the state's keys and lists, "
+                f"and together they pass {limits.COPIED_ITEMS:,} items. Pass with_state=False and "
+                "ask for the state at the events that matter, or read the timeline in pages."
+            )
         attempt = (item.visit, item.attempt, item.index)
         if isinstance(item, Chunk):
             streamed.setdefault(attempt, []).append(item)

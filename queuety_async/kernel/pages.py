@@ -38,17 +38,21 @@ class Pages:
         """What to store for this value. A list stays whole, since Lua may append to it."""
         if len(json) <= _PAGE_LENGTH or json[0] != "{":
             return json
+        return codec.text({_MARK: self.add(json)})
+
+    def add(self, json: str) -> str:
+        """Store a value with the coming commit, and return the name to `read` it by."""
         name = hashlib.sha256(json.encode()).hexdigest()[:32]
         self._unwritten[name] = json
-        return codec.text({_MARK: name})
+        return name
 
     def unwritten(self) -> Iterator[tuple[str, str]]:
-        """Each field and page to store before the commit. A value's last page is not full."""
+        """Each field and page to store. A value's last page is not full."""
         for name, json in self._unwritten.items():
             for number, first in enumerate(range(0, len(json) + 1, _PAGE_LENGTH)):
                 yield _field(name, number), json[first : first + _PAGE_LENGTH]
 
-    async def _read(self, name: str) -> str | None:
+    async def read(self, name: str) -> str | None:
         """None if a user's own value only looks like a stand-in."""
         pages = []
         for number in count():
@@ -66,7 +70,7 @@ class Pages:
         """Raises `MachineNotFound` if the run is deleted meanwhile."""
         if _MARK not in json:
             return json
-        found = {name: await self._read(name) for name in set(_STAND_IN.findall(json))}
+        found = {name: await self.read(name) for name in set(_STAND_IN.findall(json))}
         return _STAND_IN.sub(lambda match: found[match[1]] or match[0], json)
 
     async def whole(self, members: Any) -> Any:

@@ -1,5 +1,7 @@
 """Present the kernel's view of a run as the public records and errors."""
 
+from collections.abc import Iterable
+
 from queuety_async.kernel.runtime import Runtime
 from queuety_async.model import codec, refusals
 from queuety_async.model.enums import RejectReason, StateMachineStatus
@@ -15,11 +17,16 @@ SHOWN_STATUS = {status.value: status for status in StateMachineStatus} | {
 }
 
 
-async def read_view(shard: Shard, run_id: str, with_state: bool = True) -> RunView:
+async def read_view(shard: Shard, run_id: str, with_state: bool | list[str] = True) -> RunView:
     found = await runs.read(shard, run_id, with_state)
     if found is None:
         raise MachineNotFound(run_id)
     return found[0]
+
+
+async def read_state(shard: Shard, run_id: str, keys: Iterable[str] | None) -> str:
+    """The JSON of the state, private keys too, or of those of its `keys` that it has."""
+    return (await read_view(shard, run_id, keys is None or [*map(codec.quoted, keys)])).data
 
 
 async def status_of(runtime: Runtime, shard: Shard, view: RunView) -> MachineStatus:

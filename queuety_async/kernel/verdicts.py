@@ -31,7 +31,7 @@ class LacksCode(Exception):
 
 def refusal(question: Question, reason: RejectReason, detail: str) -> Verdict:
     detail = codec.printable(detail, 4_000)
-    return Verdict(question.view.rev, question.cause, [], reason=reason, detail=detail)
+    return Verdict(question.view.rev, question.letter, [], reason=reason, detail=detail)
 
 
 async def judge(runtime: Runtime, shard: Shard, question: Question) -> Verdict:
@@ -47,7 +47,7 @@ async def judge(runtime: Runtime, shard: Shard, question: Question) -> Verdict:
             raise LacksCode(code_for_transitions(candidates))
         if guard and guard.reads_state and not view.parts:
             # No run is at this rev, so the question comes again, now with the state.
-            return Verdict(-1, question.cause, [], needs_state=True)
+            return Verdict(-1, question.letter, [], needs_state=True)
         try:
             validated = _validate(schema, question.payload) if schema else None
             payload = question.payload if validated is None else validated
@@ -60,7 +60,7 @@ async def judge(runtime: Runtime, shard: Shard, question: Question) -> Verdict:
         if guard or transition.label:
             guards.append((transition.guard or transition.label, allowed))
         if allowed:
-            verdict = Verdict(view.rev, question.cause, guards, number, validated)
+            verdict = Verdict(view.rev, question.letter, guards, number, validated)
             break
     refused = ", ".join(each[0] for each in guards)
     verdict = verdict or refusal(question, RejectReason.GUARD_REFUSED, refused)

@@ -89,17 +89,17 @@ async def call(
     runtime: Runtime, shard: Shard, run_id: str, letter: Letter, timeout: Duration | None
 ) -> RunView:
     async with Patience(timeout, shard, partial(describe, runtime, shard, run_id)) as patience:
-        cause = int((await sending.send(runtime, run_id, letter)).cursor)
-        history, applied = await History.open(runtime, run_id, cause), False
+        number = int((await sending.send(runtime, run_id, letter)).cursor)
+        history, applied = await History.open(runtime, run_id, number), False
         patience.looked()
         async with aclosing(history.notes(live=True)) as following:
             async for event_id, note in following:
-                if isinstance(note, notes.Rejected) and note.cause == cause:
+                if isinstance(note, notes.Rejected) and note.letter == number:
                     view = await _view_at(runtime, shard, run_id, event_id, None)
                     definition = await runtime.definition(shard, view.definition)
                     reason = RejectReason(note.reason)
                     raise statuses.rejection(view, definition, note.event, reason, note.detail)
-                applied |= isinstance(note, notes.Transitioned) and note.cause == cause
+                applied |= isinstance(note, notes.Transitioned) and note.letter == number
                 if applied and isinstance(note, notes.StatusChanged) and note.change in _AT_REST:
                     return await _view_at(runtime, shard, run_id, event_id, note)
         # It failed with the event still in its mailbox, where a retry will find it.

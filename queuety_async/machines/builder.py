@@ -5,16 +5,17 @@ from typing import Any, Self
 
 from queuety_async.jobs.job import Job
 from queuety_async.kernel import sending
+from queuety_async.kernel.builder import Builder, overwritable, state_key, static_payload
 from queuety_async.kernel.handlers import MACHINE_PARAMETERS, Handler, Kind
+from queuety_async.kernel.instructions import Instruction
 from queuety_async.kernel.letters import make_letter
-from queuety_async.machines.base_builder import Builder
-from queuety_async.machines.compiler import Step, compile_machine
-from queuety_async.machines.diagram import to_mermaid
-from queuety_async.model import checks, codec
+from queuety_async.machines.compiler import compile_machine
+from queuety_async.model import checks
 from queuety_async.model.checks import Duration
 from queuety_async.model.conditions import Condition, Operand
+from queuety_async.model.diagram import to_mermaid
 from queuety_async.model.enums import ENDED, StateMachineStatus
-from queuety_async.model.errors import DefinitionError, InvalidValue, MachineNotFound
+from queuety_async.model.errors import DefinitionError, MachineNotFound
 from queuety_async.model.records import Receipt
 from queuety_async.model.table import Definition, Timer, Transition
 
@@ -27,26 +28,12 @@ def _target(value: object) -> str | None:
     return None if value is None else _name(value, "the target state")
 
 
-def _state_key(value: object, what: str) -> str:
-    key = checks.key(value, what, DefinitionError)
-    if key.startswith("_"):
-        raise DefinitionError(f"{what} is {key!r}, but keys that start with _ are not state.")
-    return key
-
-
-def static_payload(payload: Any, what: str) -> str:
-    try:
-        return "{}" if payload is None else codec.encode(payload, what)
-    except InvalidValue as error:
-        raise DefinitionError(str(error)) from None
-
-
 class MachineBuilder(Builder):
     __slots__ = ()
     _kind = "machine"
 
-    def _compile(self, steps: tuple[Step, ...]) -> Definition:
-        return compile_machine(self.name, steps)
+    def _compile(self, instructions: tuple[Instruction, ...]) -> Definition:
+        return compile_machine(self.name, instructions)
 
     def _handler(self, kind: Kind, source: Any) -> Handler:
         handler = self._runtime.registry.handler(kind, source)
@@ -130,11 +117,8 @@ class MachineBuilder(Builder):
                 f"the guard of {event!r} is not a comparison. Write one in full, as in "
                 "when.payload('approved') == True."
             )
-        if not isinstance(overwrite, Iterable):
-            raise DefinitionError(f"overwrite= of {event!r} takes the names of keys.")
         condition = guard if isinstance(guard, Condition) else None
         python = guard is not None and condition is None
-        replaceable = [overwrite] if isinstance(overwrite, str) else overwrite
         return Transition(
             event=_name(event, "an event's name"),
             target=_target(target),
@@ -144,8 +128,8 @@ class MachineBuilder(Builder):
             when=None if condition is None else condition.tree,
             label=None if condition is None else condition.label,
             schema=None if schema is None else self._runtime.registry.use("schema", schema).name,
-            overwrite=tuple(sorted(_state_key(key, "a key to overwrite") for key in replaceable)),
-            append_to=None if append_to is None else _state_key(append_to, "append_to"),
+            overwrite=overwritable(overwrite, repr(event)),
+            append_to=None if append_to is None else state_key(append_to, "append_to"),
             interrupt=bool(interrupt),
             anywhere=anywhere,
         )
@@ -168,7 +152,7 @@ class MachineBuilder(Builder):
                     f"after() takes seconds or a timedelta, not {duration!r}. A string names the "
                     "state key that holds the duration."
                 )
-            timer = Timer(_target(target), key=_state_key(duration, "the key of a duration"))
+            timer = Timer(_target(target), key=state_key(duration, "the key of a duration"))
         else:
             after_ms = checks.milliseconds(duration, "the duration of after()", DefinitionError)
             timer = Timer(_target(target), max(1, after_ms))

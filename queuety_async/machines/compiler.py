@@ -2,19 +2,17 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
 from msgspec.structs import replace
 
 from queuety_async.kernel.handlers import Handler
+from queuety_async.kernel.instructions import Instruction, to_action
 from queuety_async.model import checks
 from queuety_async.model.enums import Priority, StateMachineStatus
 from queuety_async.model.errors import DefinitionError
-from queuety_async.model.policy import DEFAULT_ATTEMPTS, DEFAULT_QUEUE, Policy
-from queuety_async.model.table import Action, Definition, State, Timer, Transition
-
-# The name of a builder's method, and its checked arguments.
-Step: TypeAlias = tuple[Any, ...]
+from queuety_async.model.policy import DEFAULT_QUEUE, Policy
+from queuety_async.model.table import Definition, State, Timer, Transition
 
 
 @dataclass
@@ -30,22 +28,8 @@ class _Draft:
     defer: list[str] = field(default_factory=list)
 
 
-def to_action(handler: Handler, payload: str, defaults: Policy) -> Action:
-    """A handler's own config goes before the builder's."""
-    policy = handler.policy.over(defaults)
-    declared = handler.policy.storable()
-    return Action(
-        handler.name,
-        policy.queue or DEFAULT_QUEUE,
-        Priority.NORMAL if policy.priority is None else policy.priority,
-        policy.max_attempts or DEFAULT_ATTEMPTS,
-        payload,
-        None if declared == Policy() else declared,
-    )
-
-
-def compile_machine(name: str, steps: Iterable[Step]) -> Definition:
-    return _Compiler(name).compile(steps)
+def compile_machine(name: str, instructions: Iterable[Instruction]) -> Definition:
+    return _Compiler(name).compile(instructions)
 
 
 class _Compiler:
@@ -58,8 +42,8 @@ class _Compiler:
     def error(self, message: str) -> DefinitionError:
         return DefinitionError(f"machine {self.name!r}: {message}")
 
-    def compile(self, steps: Iterable[Step]) -> Definition:
-        for method, *arguments in steps:
+    def compile(self, instructions: Iterable[Instruction]) -> Definition:
+        for method, *arguments in instructions:
             self.add(method, *arguments)
         if not self.drafts:
             raise self.error(

@@ -1,8 +1,8 @@
 """The stored form of a timeline: one record a commit, holding a note for each thing that happened.
 
 Lua writes these (`lua/lib/timeline.lua`). Empty text stands for "none", because a Lua array
-cannot hold nil. A note is one event, except that `Guarded` is two, and `Snapshot` and
-`Quiet` are none.
+cannot hold nil. A note is one event, except that `Guarded` is two, and `Snapshot`, `Place`
+and `Quiet` are none.
 """
 
 from typing import TypeAlias
@@ -11,6 +11,8 @@ import msgspec
 
 from queuety_async.model.codec import Fields
 from queuety_async.model.updates import Changes
+
+RECORDS_A_PLACE = 128
 
 
 class Note(msgspec.Struct, array_like=True):
@@ -34,6 +36,12 @@ class Snapshot(Note, tag="snapshot"):
     cause_payload: Fields = []
 
 
+class Place(Snapshot, tag="place"):
+    """A snapshot with no state. Each record whose index is a multiple of `RECORDS_A_PLACE` is one,
+    so that a reader who wants no state need not go back to a snapshot, which may be far off.
+    """
+
+
 class Started(Snapshot, tag="started"):
     pass
 
@@ -49,12 +57,12 @@ class Received(Note, tag="received"):
 
 
 class Rejected(Note, tag="rejected"):
-    """`cause` is the id of the `Received` event. A queued event's payload is repeated here."""
+    """`letter` is the id of the `Received` event. A queued event's payload is repeated here."""
 
     event: str
     reason: str
     detail: str
-    cause: int
+    letter: int
     payload: Fields | None = None
 
 
@@ -68,13 +76,14 @@ class Guarded(Note, tag="guarded"):
 class Transitioned(Note, tag="transitioned"):
     """`payload` is True if it is that of the last `Received` or `Completed` note.
 
+    `letter` is the id of the `Received` event, or 0.
     `merge` is "", "merge", or the quoted key of the list that the payload is appended to.
     """
 
     target: str
     event: str
     name: str
-    cause: int
+    letter: int
     merge: str
     payload: Fields | bool
 
@@ -141,6 +150,7 @@ class Quiet(Note, tag="quiet"):
 
 AnyNote: TypeAlias = (
     Snapshot
+    | Place
     | Started
     | Migrated
     | Received
@@ -160,7 +170,7 @@ AnyNote: TypeAlias = (
 
 
 def event_count(note: Note) -> int:
-    return 0 if type(note) in (Snapshot, Quiet) else 2 if type(note) is Guarded else 1
+    return 0 if type(note) in (Snapshot, Place, Quiet) else 2 if type(note) is Guarded else 1
 
 
 class Record(msgspec.Struct, array_like=True):

@@ -15,8 +15,9 @@ class Replay:
     States share values with each other, so whatever was given out is copied before it changes.
     """
 
-    def __init__(self, definitions: Mapping[str, Definition]) -> None:
+    def __init__(self, definitions: Mapping[str, Definition], with_state: bool = True) -> None:
         self.definitions = definitions
+        self.with_state = with_state
         self.definition_id = ""
         self.state_name = ""
         self.visit = 0
@@ -28,6 +29,8 @@ class Replay:
         # Whether the action has returned an event, whose transition is the next one.
         self.emitting = False
         self.cause_payload: Fields = []
+        # How many keys and list items have been copied.
+        self.copied = 0
         self._last_payload: Fields = []
         self._public: dict[str, Any] | None = None
         self._own_lists: set[str] = set()
@@ -44,6 +47,7 @@ class Replay:
         if self._public is None:
             self._public = codec.public(self.data)
             self._own_lists.clear()
+            self.copied += len(self._public)
         return self._public
 
     def _payload_of(self, note: notes.Transitioned) -> Fields:
@@ -53,22 +57,22 @@ class Replay:
         match note:
             case notes.Quiet():
                 self.apply(note.note)
+            case notes.Place() if self.with_state:
+                pass
             case notes.Snapshot():
                 self.definition_id = note.definition
                 self.state_name, self.visit = note.state, note.visit
-                self.data, self._public = codec.decode("".join(note.parts)), None
-                self.open_keys = {codec.decode(key) for key in note.open_keys}
+                if self.with_state:
+                    self.data, self._public = codec.decode("".join(note.parts)), None
+                    self.open_keys = {codec.decode(key) for key in note.open_keys}
                 self.cause, self.cause_payload = note.cause, note.cause_payload
                 self.resting = note.resting
             case notes.Received():
                 self._last_payload = note.payload
             case notes.Transitioned():
                 payload = self._payload_of(note)
-                if note.merge == "merge":
-                    self._merge(codec.public(codec.from_fields(payload)))
-                elif note.merge:
-                    item = codec.public(codec.from_fields(payload))
-                    self._extend(codec.decode(note.merge), [item])
+                if note.merge and self.with_state:
+                    self._absorb(note.merge, codec.public(codec.from_fields(payload)))
                 if note.target:
                     self.state_name, self.visit = note.target, self.visit + 1
                     self.cause, self.cause_payload = note.event, payload
@@ -76,11 +80,14 @@ class Replay:
             case notes.Completed():
                 self._last_payload, self.resting = note.changes.assign, True
                 self.emitting = bool(note.event)
-                self._change(note.changes)
+                if self.with_state:
+                    self._change(note.changes)
 
-    def _merge(self, members: dict[str, Any]) -> None:
+    def _absorb(self, how: str, members: dict[str, Any]) -> None:
+        if how != "merge":
+            return self._extend(codec.decode(how), [members])
         self.open_keys.update(key for key in members if self.data.get(key) is None)
-        self._assign(members)
+        return self._assign(members)
 
     def _assign(self, members: dict[str, Any]) -> None:
         if members:
@@ -92,6 +99,7 @@ class Replay:
         if key not in self._own_lists:
             self.data[key] = list(self.data.get(key) or ())
             self._own_lists.add(key)
+            self.copied += len(self.data[key])
         self.data[key] += items
         self.open_keys.discard(key)
         self._public = None

@@ -53,6 +53,7 @@ class Step(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     awaited: tuple[str, ...] = ()
     match_payload: dict[str, Any] | None = None
     correlation_key: str | None = None
+    overwrite: tuple[str, ...] = ()
     decision: bool = False
     # The document of the definition that it starts.
     child: str | None = None

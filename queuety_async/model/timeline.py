@@ -10,6 +10,7 @@ from queuety_async.model.replay import Replay
 from queuety_async.model.table import Definition
 
 ATTEMPT_ENDINGS = ("action_completed", "action_failed", "action_interrupted")
+_BETWEEN_EVENTS = (notes.Snapshot, notes.Place)
 EVENT_TYPES = frozenset(
     (
         *(f"machine_{change}" for change in ("started", "waiting", "completed", "failed")),
@@ -27,9 +28,8 @@ class Narration(Replay):
     def __init__(
         self, run_id: str, definitions: Mapping[str, Definition], with_state: bool = True
     ) -> None:
-        super().__init__(definitions)
+        super().__init__(definitions, with_state)
         self.run_id = run_id
-        self.with_state = with_state
         self.events = 0
 
     def play(
@@ -38,7 +38,7 @@ class Narration(Replay):
         """Apply a record up to the event `until`, and yield its events that follow `after`."""
         self.events = record.before
         for note in record.notes:
-            if until is not None and self.events >= until and type(note) is not notes.Snapshot:
+            if until is not None and self.events >= until and type(note) not in _BETWEEN_EVENTS:
                 return
             first = self.events + 1
             self.events += notes.event_count(note)
@@ -101,7 +101,7 @@ class Narration(Replay):
                 output = {"from": source, "to": note.target or source, "name": name}
                 fields = {"event": "transitioned", "event_name": note.event}
                 fields |= {"transition_name": name, "output": output | {"event": note.event}}
-                fields["context"] = {"cause": note.cause} if note.cause else None
+                fields["context"] = {"cause": note.letter} if note.letter else None
             case notes.StatusChanged():
                 fields = {"event": f"machine_{note.change}", **_error(note.error)}
             case notes.TimerFired():
@@ -122,7 +122,7 @@ class Narration(Replay):
                 self._last_payload if note.payload is None else note.payload
             ),
             "output": {"rejected": True, "message": message, "reason": note.reason},
-            "context": {"cause": note.cause},
+            "context": {"cause": note.letter},
         }
 
     def _branch_event(self, note: notes.Branch) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from typing import TypeAlias
 import msgspec
 
 from queuety_async.model.codec import Fields
+from queuety_async.model.enums import RejectReason
 from queuety_async.model.updates import Changes
 from queuety_async.store import effects
 from queuety_async.store.batch import Operation
@@ -94,6 +95,10 @@ class BranchEnding(msgspec.Struct, omit_defaults=True):
     children: list[str] | None = None
 
 
+# A letter's number, with the reason and detail if it is rejected.
+Consumed: TypeAlias = tuple[int, RejectReason | None, str]
+
+
 class Result(msgspec.Struct, omit_defaults=True):
     """See `lua/ops/complete_action.lua`."""
 
@@ -108,7 +113,8 @@ class Result(msgspec.Struct, omit_defaults=True):
     error: str | None = None
     fan: Fan | None = None
     seen: int | None = None
-    consume: list[int] | None = None
+    consume: list[Consumed] | None = None
+    page: tuple[str, str] | None = None
     quiet: bool = False
 
 
@@ -134,13 +140,13 @@ _JUDGE = Operation[Judging]("judge_run", Judging, routes=True, patient=True)
 
 
 def load(
-    shard: Shard, run_id: str, ticket: int, stateless: bool | None, begun: bool = False
+    shard: Shard, run_id: str, ticket: int, with_state: bool | None, begun: bool = False
 ) -> Future[Loading]:
-    """If `stateless` is None, the state is left out only if it is large.
+    """If `with_state` is None, the state is left out if it is large.
 
     `begun` says that a lost worker may have run the handler, so a cancellation must not skip it.
     """
-    return shard.call(_LOAD, (run_id, ticket, stateless, begun), shard.keys.run(run_id))
+    return shard.call(_LOAD, (run_id, ticket, with_state, begun), shard.keys.run(run_id))
 
 
 def hold(shard: Shard, attempt: Attempt) -> Future[Fenced]:

@@ -43,7 +43,8 @@ def _timer(timer: Timer) -> dict[str, Any]:
         )
         job = {
             "lane": lane_name(timer.job.priority, timer.job.queue),
-            "arguments": [codec.quoted(key) for key in timer.job.arguments],
+            "arguments": [codec.quoted(k) for k in timer.job.arguments if k != "machine_id"],
+            "takes_id": "machine_id" in timer.job.arguments,
             "before": before,
             "after": after,
         }

@@ -54,7 +54,7 @@ class Verdict(msgspec.Struct, omit_defaults=True):
     """The answer to a `Question`. Each of `guards` is (name, allowed) or (name, False, error)."""
 
     rev: int
-    cause: int
+    letter: int
     guards: list[tuple[Any, ...]]
     choice: int | None = None
     payload: Fields | None = None

@@ -90,8 +90,9 @@ def send(
 
 
 def read(
-    shard: Shard, run_id: str, with_state: bool = True, wanted: str | None = None
+    shard: Shard, run_id: str, with_state: bool | list[str] = True, wanted: str | None = None
 ) -> Future[tuple[RunView, bool] | None]:
+    """`with_state` may list the quoted keys to read."""
     return shard.call(_READ, (run_id, with_state, wanted), shard.keys.run(run_id)[:1])
 
 

@@ -13,13 +13,14 @@ from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
 
-from queuety_async.model import limits
+from queuety_async.model import limits, notes
 from queuety_async.store.keys import FIXED, NAMES
 
 _CONSTANTS = {
     **{f"keys.{name}": f"KEYS[{place}]" for place, name in enumerate(FIXED, 1)},
     **{f"NAMES.{name}": json.dumps(start) for name, start in NAMES.items()},
     "LIMITS.mailbox_depth": str(limits.MAILBOX_DEPTH),
+    "LIMITS.records_a_place": str(notes.RECORDS_A_PLACE),
     "LIMITS.crashes_until_suspect": str(limits.CRASHES_UNTIL_SUSPECT),
 }
 # The nils set aside room for the modules of a usual call.

@@ -37,10 +37,13 @@ class RunView(msgspec.Struct, array_like=True, gc=False):
 
 
 class Question(msgspec.Struct, array_like=True):
-    """Which of the transitions with these `numbers` takes the event? Only Python can say."""
+    """Which of the transitions with these `numbers` takes the event? Only Python can say.
+
+    `letter` is the number of the letter (`lua/lib/mailbox.lua`), or 0 for an action's own event.
+    """
 
     view: RunView
     event: str
     payload: Fields
-    cause: int
+    letter: int
     numbers: list[int]

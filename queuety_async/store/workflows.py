@@ -1,8 +1,7 @@
 """Operations that only workflows use: on branches, kept signals and the pages of large values."""
 
 from asyncio import Future
-from collections.abc import Iterable
-from typing import TypeAlias
+from collections.abc import Sequence
 
 import msgspec
 
@@ -15,7 +14,7 @@ from queuety_async.store.shard import Shard
 
 
 class QueuedLetter(msgspec.Struct, array_like=True):
-    cause: int
+    number: int
     event: str
     at_ms: int
     visit: int
@@ -23,7 +22,13 @@ class QueuedLetter(msgspec.Struct, array_like=True):
     carrier: str
 
 
-Mail: TypeAlias = tuple[int, list[QueuedLetter]]
+class Mail(msgspec.Struct, array_like=True):
+    """`seen` is the id of the run's last event. `unfinished` events have more letters."""
+
+    seen: int
+    letters: list[QueuedLetter]
+    unfinished: list[str]
+
 
 _MAIL = Operation[Mail | None]("read_mail", Mail | None)
 _FINISH_BRANCH = Operation[Fenced]("finish_branch", Fenced, routes=True, patient=True)
@@ -38,9 +43,9 @@ def finish_branch(
     return shard.call(_FINISH_BRANCH, (attempt, seat, ending), keys, (attempt.lane, *lanes))
 
 
-async def mail(shard: Shard, run_id: str, events: Iterable[str]) -> Mail:
-    found = await shard.call(_MAIL, (run_id, dict.fromkeys(events, True)), shard.keys.run(run_id))
-    return found or (0, [])
+async def mail(shard: Shard, run_id: str, events: Sequence[str], most: int) -> Mail:
+    found = await shard.call(_MAIL, (run_id, events, most), shard.keys.run(run_id))
+    return found or Mail(0, [], [])
 
 
 def write_page(shard: Shard, attempt: Attempt, field: str, page: str) -> Future[Fenced]:

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 from msgspec.structs import replace
 
 from queuety_async import TimelineEvent
-from queuety_async.machines.diagram import edges
+from queuety_async.model.diagram import edges
 from queuety_async.model.table import Definition, State
 from queuety_async.web.layout import Box, Link, Size, arrange
 

@@ -28,12 +28,12 @@ class ActionWork(Work):
     branch: int | None = None
 
     async def perform(self) -> None:
-        await self._load(stateless=None)
+        await self._load(with_state=None)
 
-    async def _load(self, stateless: bool | None) -> None:
+    async def _load(self, with_state: bool | None) -> None:
         self.run_id, _, ticket = self.ref.partition("/")
         self.ticket, runtime = int(ticket.removeprefix("w")), self.shift.runtime
-        loaded = await actions.load(self.shard, self.run_id, self.ticket, stateless, self.lost > 0)
+        loaded = await actions.load(self.shard, self.run_id, self.ticket, with_state, self.lost > 0)
         if type(loaded) is Paused:
             await self.leave_budget_lines()
             return self.notice(await actions.hold(self.shard, self.fence()))
@@ -54,7 +54,7 @@ class ActionWork(Work):
         if handler is None:
             return await self.leave_for_another_worker([label("action", self.action.handler)])
         if handler.reads_state and not self.loaded.parts:
-            return await self._load(stateless=False)
+            return await self._load(with_state=True)
         self.handler, self.policy = handler, handler.policy
         return await self.attempt()
 
@@ -111,7 +111,7 @@ class ActionWork(Work):
         return await runs.side_field(self.shard, self.run_id, self.once_field(key))
 
     async def is_wanted(self) -> bool:
-        loaded = await actions.load(self.shard, self.run_id, self.ticket, True)
+        loaded = await actions.load(self.shard, self.run_id, self.ticket, False)
         return isinstance(loaded, Loaded | Paused)
 
     def report(self) -> str | None:

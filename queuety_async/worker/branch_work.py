@@ -60,7 +60,7 @@ class BranchWork(StepWork):
         self.ticket, self._seat, self.failures, attempts = map(int, ending.split("."))
         self.number, self._remembered = attempts + self.lost + 1, list[str]()
         loaded, shared = await asyncio.gather(
-            actions.load(self.shard, self.run_id, self.ticket, True, self.lost > 0), self._share()
+            actions.load(self.shard, self.run_id, self.ticket, False, self.lost > 0), self._share()
         )
         if type(loaded) is not Loaded or shared is None:
             # The fan-out is over, or is draining and waits to hear of this branch.
@@ -91,7 +91,7 @@ class BranchWork(StepWork):
 
     async def _read_shared(self) -> _Shared | None:
         runtime = self.shift.runtime
-        loaded = await actions.load(self.shard, self.run_id, self.ticket, False, begun=True)
+        loaded = await actions.load(self.shard, self.run_id, self.ticket, True, begun=True)
         if type(loaded) is not Loaded:
             return None
         definition = await runtime.definition(self.shard, loaded.definition)

@@ -53,7 +53,9 @@ class StepWork(ActionWork):
     async def commit(self, result: Result) -> None:
         pages, assigned = self.stage.pages, result.changes.assign
         assigned[1::2] = map(pages.set_aside, assigned[1::2])
-        for field, page in pages.unwritten():
+        unwritten = list(pages.unwritten())
+        result.page = unwritten.pop() if unwritten else None
+        for field, page in unwritten:
             reply = await workflows.write_page(self.shard, self.fence(), field, page)
             if type(reply) is not Committed:
                 return self.notice(reply)

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from typing import Any, Literal, Self, Unpack
 
+from queuety_async.kernel.builder import static_payload
 from queuety_async.kernel.handlers import MACHINE_PARAMETERS, Handler
-from queuety_async.machines.builder import static_payload
-from queuety_async.machines.diagram import to_mermaid
 from queuety_async.model import checks
 from queuety_async.model.checks import Duration
+from queuety_async.model.diagram import to_mermaid
 from queuety_async.model.errors import DefinitionError
 from queuety_async.model.policy import Options, Policy, check_resources, to_policy
 from queuety_async.workflows.child_steps import ChildSteps

@@ -6,7 +6,6 @@ from contextlib import aclosing
 from functools import partial
 from typing import Any, TypedDict, Unpack
 
-import structlog
 from msgspec.structs import replace
 
 from queuety_async.kernel import artifacts, control, inspection, listing, sending, waiting
@@ -35,22 +34,13 @@ from queuety_async.model.workflow_records import (
 )
 from queuety_async.store import runs
 from queuety_async.store.views import RunView
-from queuety_async.workflows import history
+from queuety_async.workflows import history, mail
 from queuety_async.workflows.builder import WorkflowBuilder
 from queuety_async.workflows.events import EVENT_TYPES
 from queuety_async.workflows.outline import outline_of
 from queuety_async.workflows.places import step_at
 from queuety_async.workflows.signals import APPROVAL, INPUT, REJECTED
 from queuety_async.workflows.status import status_at, status_of, to_row, to_state
-
-log = structlog.get_logger("queuety_async")
-
-
-def _warn_if_never_awaited(definition: Definition, workflow_id: str, name: str) -> None:
-    """Such a signal is kept like any other, so a misspelt name would show nowhere."""
-    awaited = sorted({each for state in definition.states for each in state.collects})
-    if name not in awaited:
-        log.warning("signal_never_awaited", run_id=workflow_id, signal=name, awaited=awaited)
 
 
 class Sending(TypedDict, total=False):
@@ -107,11 +97,12 @@ class WorkflowCalls(Calls):
         """Send a signal, which is kept until a wait takes it.
 
         With `if_visit` from the run's status, only the wait that was open then can take it.
+        Raises `EventRejected` if its data would replace what dispatch or a step wrote.
         """
         letter = make_letter(self._runtime, name, data, event_id, if_visit)
-        _, definition = await self._workflow(workflow_id)
-        _warn_if_never_awaited(definition, workflow_id, name)
+        view, definition = await self._workflow(workflow_id)
         try:
+            await mail.check(self._runtime.shard_of_run(workflow_id), view, definition, letter)
             return await sending.send(self._runtime, workflow_id, letter)
         except EventRejected as rejection:
             step = step_at(definition, rejection.current_state)

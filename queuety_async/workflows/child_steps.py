@@ -6,7 +6,7 @@ from typing import Any, Literal, Self, Unpack
 from queuety_async.model import checks, ids
 from queuety_async.model.checks import Duration
 from queuety_async.model.errors import DefinitionError
-from queuety_async.workflows.base_builder import RunSettings
+from queuety_async.workflows.run_settings import RunSettings
 from queuety_async.workflows.step_options import Timeout, mode_fields, timeout_fields
 
 WaitMode = Literal["all", "any", "quorum"]

@@ -11,9 +11,8 @@ import msgspec
 from msgspec.structs import replace
 
 from queuety_async.kernel.handlers import Handler
+from queuety_async.kernel.instructions import Instruction, to_action
 from queuety_async.kernel.registry import Registry
-from queuety_async.machines.compiler import Step as Instruction
-from queuety_async.machines.compiler import to_action
 from queuety_async.model import checks
 from queuety_async.model.enums import ENDED, Priority
 from queuety_async.model.errors import DefinitionError

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 
+from queuety_async.kernel.handlers import Handler
 from queuety_async.store.actions import Result
 from queuety_async.workflows import fan_out, joins, unwinding, waits
 from queuety_async.workflows.places import FAN_OUTS
@@ -9,7 +10,10 @@ from queuety_async.workflows.stage import Call, Stage
 
 
 async def _call_step(stage: Stage) -> Call:
-    stage.shows_start = True
+    step, stage.shows_start = stage.step, True
+    handler = stage.runtime.registry.find("action", step.handlers[0], Handler)
+    if (handler and handler.reads_state) or (step.policy and step.policy.template_keys()):
+        await stage.read()
     return Call({"state": stage.state_for_handler()}, stage.done_with)
 
 

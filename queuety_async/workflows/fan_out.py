@@ -141,6 +141,7 @@ async def _check_exists(stage: Stage, run_id: str) -> None:
 
 async def open_fan(stage: Stage) -> Result:
     """After a retry, only the branches that have not succeeded run."""
+    await stage.read()
     step, stage.shows_start = stage.step, True
     found = subjects(step, stage.data)
     await _check(stage, found)

@@ -70,7 +70,8 @@ async def rewind(runtime: Runtime, run_id: str, definition: Definition, step: in
     while True:
         view = await statuses.read_view(shard, run_id)
         present = codec.decode(view.data)
-        if present.get("_undo") and present.get("_ending", {}).get("compensate"):
+        owing = present.get("_undo") and present.get("_ending", {}).get("compensate")
+        if owing or present.get("_undone"):
             raise WrongStatus(f"the workflow {run_id!r} has compensated its steps; start it anew.")
         changes = trusted_changes(dict.fromkeys(present.keys() - past.keys(), REMOVE) | past)
         if await runs.rewind(shard, run_id, view.rev, target, changes):

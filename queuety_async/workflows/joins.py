@@ -110,6 +110,7 @@ _GATHER: dict[str, Callable[[_Branches], dict[str, Any]]] = {
 
 
 async def _read(stage: Stage) -> _Branches:
+    await stage.read()
     return _Branches(stage, await fan_out.outcomes(stage.runtime, stage.run_id, stage.data["_fan"]))
 
 

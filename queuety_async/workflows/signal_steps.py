@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, Self, Unpack
 
-from queuety_async.machines.builder import static_payload
+from queuety_async.kernel.builder import overwritable, static_payload
 from queuety_async.model import checks, codec
 from queuety_async.model.checks import Duration
 from queuety_async.model.errors import DefinitionError
-from queuety_async.workflows.base_builder import RunSettings
+from queuety_async.workflows.run_settings import RunSettings
 from queuety_async.workflows.signals import APPROVAL, APPROVED, INPUT, REJECTED
 from queuety_async.workflows.step_options import (
     Timeout,
@@ -20,12 +20,15 @@ from queuety_async.workflows.step_options import (
 class WaitOptions(Timeout, total=False):
     match_payload: Mapping[str, Any] | None
     correlation_key: str | None
+    overwrite: str | Iterable[str]
 
 
 class SignalSteps(RunSettings):
     __slots__ = ()
 
-    def _wait(self, names: list[str], match_payload: Any, timing: Any, **fields: Any) -> Self:
+    def _wait(
+        self, names: list[str], match_payload: Any, overwrite: Any, timing: Any, **fields: Any
+    ) -> Self:
         awaited = tuple(checks.name(name, "a signal's name", DefinitionError) for name in names)
         if len(set(awaited)) < len(awaited):
             raise DefinitionError(f"a wait lists a signal twice: {checks.listed(awaited)}.")
@@ -33,6 +36,9 @@ class SignalSteps(RunSettings):
         if not isinstance(pattern, dict):
             raise DefinitionError("match_payload takes a dict.")
         fields |= timeout_fields(*timing)
+        fields["overwrite"] = overwritable(overwrite, f"the wait for {checks.listed(awaited)}")
+        if fields["overwrite"] and fields["result_key"]:
+            raise DefinitionError("overwrite= is for a wait that merges, so give result_key=None.")
         return self._step("signal", awaited=awaited, match_payload=pattern or None, **fields)
 
     def wait_for_signal(
@@ -43,15 +49,19 @@ class SignalSteps(RunSettings):
         match_payload: Mapping[str, Any] | None = None,
         correlation_key: str | None = None,
         *,
+        overwrite: str | Iterable[str] = (),
         timeout: Duration | None = None,
         on_timeout: str | None = None,
     ) -> Self:
         """Take the oldest signal of that name whose data contains `match_payload`, and has the
         same value under `correlation_key` as the state has.
+
+        With no `result_key` the data merges into the state. It may replace what dispatch or a
+        step wrote only under the keys in `overwrite`.
         """
         return self.wait_for_signals(
             [name], "all", result_key, step_name, match_payload, correlation_key,
-            timeout=timeout, on_timeout=on_timeout,
+            overwrite=overwrite, timeout=timeout, on_timeout=on_timeout,
         )  # fmt: skip
 
     def wait_for_signals(
@@ -63,13 +73,19 @@ class SignalSteps(RunSettings):
         match_payload: Mapping[str, Any] | None = None,
         correlation_key: str | None = None,
         *,
+        overwrite: str | Iterable[str] = (),
         timeout: Duration | None = None,
         on_timeout: str | None = None,
     ) -> Self:
         fields = {"name": name, "result_key": result_key, "correlation_key": correlation_key}
         awaited, timing = several(names, "wait_for_signals()"), (timeout, on_timeout)
         return self._wait(
-            awaited, match_payload, timing, **fields, **mode_fields(mode, None, "all", "any")
+            awaited,
+            match_payload,
+            overwrite,
+            timing,
+            **fields,
+            **mode_fields(mode, None, "all", "any"),
         )
 
     def wait_for_approval(
@@ -99,10 +115,13 @@ class SignalSteps(RunSettings):
         match_payload: Mapping[str, Any] | None = None,
         correlation_key: str | None = None,
         *,
+        overwrite: str | Iterable[str] = (),
         timeout: Duration | None = None,
         on_timeout: str | None = None,
     ) -> Self:
         """Stores {outcome, signal, data}. The run goes on whichever the outcome."""
         fields = {"name": name, "result_key": result_key, "correlation_key": correlation_key}
         awaited, timing = [approve_signal, reject_signal], (timeout, on_timeout)
-        return self._wait(awaited, match_payload, timing, mode="any", decision=True, **fields)
+        return self._wait(
+            awaited, match_payload, overwrite, timing, mode="any", decision=True, **fields
+        )

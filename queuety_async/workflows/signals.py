@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 from queuety_async.model import codec
 from queuety_async.model.steps import Step
-from queuety_async.store.workflows import QueuedLetter
 
 APPROVAL, APPROVED, REJECTED, INPUT = "approval", "approved", "rejected", "input"
+_DECIDED = ("decision_outcome", "decision_signal")
 
 
 class Signal(NamedTuple):
-    cause: int
+    number: int
     name: str
     data: dict[str, Any]
     carrier: str = ""
@@ -40,22 +40,40 @@ def _contains(whole: Any, part: Any) -> bool:
     return same_json(whole, part)
 
 
-def matches(
-    step: Step, state: Mapping[str, Any], visit: int, letters: Iterable[QueuedLetter]
-) -> dict[str, Signal]:
-    """The oldest fitting signal of each name, in order of arrival."""
-    found: dict[str, Signal] = {}
+def _fits(step: Step, state: Mapping[str, Any], data: Mapping[str, Any]) -> bool:
     key = step.correlation_key
-    for letter in letters:
-        if letter.event in found or letter.visit not in (0, visit):
-            continue
-        data = codec.from_fields(letter.payload)
-        correlated = key is None or (
-            key in state and key in data and same_json(data[key], state[key])
-        )
-        if correlated and _contains(data, step.match_payload or {}):
-            found[letter.event] = Signal(letter.cause, letter.event, data, letter.carrier)
-    return found
+    correlated = key is None or (key in state and key in data and same_json(data[key], state[key]))
+    return correlated and _contains(data, step.match_payload or {})
+
+
+def matches(
+    step: Step, stored: Mapping[str, Any], arrived: Iterable[Signal]
+) -> tuple[dict[str, Signal], list[tuple[Signal, str]]]:
+    """The oldest fitting signal of each name, in order of arrival.
+
+    Also those before it that fit and must be rejected, each with its protected key.
+    """
+    found: dict[str, Signal] = {}
+    rejected = []
+    for signal in sorted(arrived, key=lambda each: each.number):
+        if signal.name not in found and _fits(step, stored, signal.data):
+            if key := protected_key(step, stored, signal.data):
+                rejected.append((signal, key))
+            else:
+                found[signal.name] = signal
+    return found, rejected
+
+
+def protected_key(step: Step, stored: Mapping[str, Any], data: Mapping[str, Any]) -> str | None:
+    """The key, if any, whose value this data would replace although no signal wrote it."""
+    if step.result_key:
+        return None
+    replaceable = {*step.overwrite, *stored.get("_open", ())}
+    for key, value in codec.public(data).items():
+        owned = stored.get(key) is not None and key not in replaceable
+        if owned and not same_json(stored[key], value):
+            return key
+    return None
 
 
 def satisfying(step: Step, found: Mapping[str, Signal]) -> list[Signal]:
@@ -71,11 +89,16 @@ def updates_for(step: Step, taken: list[Signal]) -> dict[str, Any]:
         outcome = "rejected" if first.name == step.awaited[1] else "approved"
         if step.result_key:
             return {step.result_key: {"outcome": outcome, "signal": first.name, "data": first.data}}
-        return codec.public(first.data) | {
-            "decision_outcome": outcome,
-            "decision_signal": first.name,
-        }
+        return codec.public(first.data) | dict(zip(_DECIDED, (outcome, first.name), strict=True))
     if not step.result_key:
         return codec.public({key: value for each in taken for key, value in each.data.items()})
     several = len(step.awaited) > 1
     return {step.result_key: {each.name: each.data for each in taken} if several else first.data}
+
+
+def open_keys(step: Step, stored: Mapping[str, Any], taken: list[Signal]) -> list[str]:
+    """The keys that later signals may replace, once the wait has taken these."""
+    earlier = [key for key in stored.get("_open", ()) if key != step.result_key]
+    merged = [] if step.result_key else [k for each in taken for k in codec.public(each.data)]
+    found = {*earlier, *(key for key in merged if stored.get(key) is None)}
+    return sorted(found - set(_DECIDED) if step.decision and not step.result_key else found)

@@ -3,28 +3,32 @@
 A workflow keeps its bookkeeping in private keys of the run's state, so that it commits with the
 step and needs nothing of the kernel:
 
-    _spent    what the guardrails count       _undo     [step, state] for each compensation owed
-    _repeats  jumps back, by step             _undone   how many of those are done
+    _spent    what the guardrails count       _undo     [step, page] of the newest compensation owed
+    _repeats  jumps back, by step             _undone   true once a compensation has run
     _groups   started ids, by group           _ending   how a run that is unwinding will end
     _fan      the fan-out that is open        _child    the run that `run_workflow` waits for
+    _open     the keys that signals wrote, and may replace
+
+The page of a compensation holds the state to give it, and the `_undo` before it.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import msgspec
-
+from queuety_async.kernel import statuses
 from queuety_async.kernel.pages import Pages
 from queuety_async.kernel.runtime import Runtime
 from queuety_async.model import checks, codec
 from queuety_async.model.errors import InvalidValue, Permanent
 from queuety_async.model.steps import Step
 from queuety_async.model.table import Definition
-from queuety_async.model.updates import REMOVE, Append, Changes, append, public_updates, to_changes
+from queuety_async.model.updates import REMOVE, Append, Changes, public_updates, to_changes
 from queuety_async.store.actions import Loaded, Result
 from queuety_async.store.shard import Shard
 from queuety_async.workflows.places import place_of, start_of
+
+_ALWAYS_READ = ("_spent", "_repeats", "_fan", "_child", "_open", "_undo", "_ending")
 
 
 class GuardrailExceeded(Permanent):
@@ -74,7 +78,10 @@ def state_bytes(state: Mapping[str, Any]) -> int:
 
 
 class Stage:
-    """`shows_start` says whether this attempt's start is an event in the user's timeline."""
+    """`shows_start` says whether this attempt's start is an event in the user's timeline.
+
+    Of a large state, `data` and `state` have only what has been `read`.
+    """
 
     def __init__(
         self, runtime: Runtime, shard: Shard, run_id: str, definition: Definition, loaded: Loaded
@@ -87,8 +94,9 @@ class Stage:
         self.outline = definition.outline
         self.loaded = loaded
         self.place = place_of(loaded.state)
-        self.data: dict[str, Any] = codec.decode(loaded.data)
-        self.state = codec.public(self.data)
+        self.data: dict[str, Any] = {}
+        self.state: dict[str, Any] = {}
+        self._whole_json: str | None = None
         self.shows_start = False
         self.pages = Pages(shard, run_id)
 
@@ -96,8 +104,31 @@ class Stage:
     async def open(
         cls, runtime: Runtime, shard: Shard, run_id: str, definition: Definition, loaded: Loaded
     ) -> "Stage":
-        loaded.parts = [await Pages(shard, run_id).whole_text(loaded.data)]
-        return cls(runtime, shard, run_id, definition, loaded)
+        stage = cls(runtime, shard, run_id, definition, loaded)
+        if loaded.parts:
+            await stage._take_in(loaded.data, whole=True)
+        else:
+            await stage.read(None if stage._keeps_whole_state else _ALWAYS_READ)
+        return stage
+
+    async def read(self, keys: Iterable[str] | None = None) -> None:
+        """Make sure of these keys of the state, or of all. It is still while this visit lasts."""
+        if self._whole_json is None:
+            await self._take_in(
+                await statuses.read_state(self.shard, self.run_id, keys), keys is None
+            )
+
+    async def _take_in(self, stored: str, whole: bool) -> None:
+        json = await self.pages.whole_text(stored)
+        self.data |= codec.decode(json)
+        self.state = codec.public(self.data)
+        self._whole_json = json if whole else None
+
+    @property
+    def _keeps_whole_state(self) -> bool:
+        """Whether finishing the step measures the state, or stores it for a compensation."""
+        compensated = self.place.step is not None and self.step.compensation
+        return bool(compensated or "max_state_bytes" in self.outline.guardrails)
 
     @property
     def index(self) -> int:
@@ -115,10 +146,9 @@ class Stage:
 
     def state_for_handler(self) -> dict[str, Any]:
         """A copy, if what a handler does to it in place could spoil the bookkeeping."""
-        watched = self.outline.guardrails or (
-            self.place.step is not None and self.step.compensation
-        )
-        return codec.public_state(self.loaded.data) if watched else self.state
+        if self._keeps_whole_state and self._whole_json:
+            return codec.public_state(self._whole_json)
+        return self.state
 
     def spent(self, what: str) -> int:
         return int(self.data.get("_spent", {}).get(what, 0))
@@ -129,9 +159,9 @@ class Stage:
         """Move on without finishing a step."""
         return Result(trusted_changes(private or {}), target=state, quiet=quiet)
 
-    def owing(self, state: Mapping[str, Any]) -> Append:
+    def owing(self, state: Mapping[str, Any]) -> list[Any]:
         """The update of `_undo` for a step that left this state."""
-        return append([self.index, msgspec.Raw(self.pages.set_aside(codec.unlimited_text(state)))])
+        return [self.index, self.pages.add(codec.unlimited_text([state, self.data.get("_undo")]))]
 
     def start_again(self) -> Result:
         return self.go(start_of(self.outline.steps, self.index))
@@ -162,12 +192,17 @@ class Stage:
         started: int,
     ) -> Result:
         own = dict(gathered) | {key: REMOVE for key in ("_fan", "_child") if key in self.data}
-        if self.outline.guardrails or self.step.compensation:
+        if "_open" in self.data and "_open" not in own:
+            still_open = [k for k in self.data["_open"] if k not in gathered and k not in updates]
+            if len(still_open) < len(self.data["_open"]):
+                own["_open"] = still_open
+        after = self.state
+        if self._keeps_whole_state:
             after = apply(apply(self.state, codec.public(gathered)), updates)
-            if self.outline.guardrails:
-                own["_spent"] = self._charge(after, cost, started)
-            if self.step.compensation:
-                own["_undo"] = self.owing(after)
+        if self.outline.guardrails:
+            own["_spent"] = self._charge(after, cost, started)
+        if self.step.compensation:
+            own["_undo"] = self.owing(after)
         mine = trusted_changes(own)
         merged = Changes(
             mine.assign + changes.assign, mine.extend + changes.extend, mine.remove + changes.remove

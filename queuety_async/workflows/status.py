@@ -11,9 +11,8 @@ from queuety_async.model.errors import Permanent
 from queuety_async.model.steps import Step
 from queuety_async.model.table import Definition
 from queuety_async.model.workflow_records import WorkflowRow, WorkflowState, WorkflowStatus
-from queuety_async.store import workflows
 from queuety_async.store.views import RunView
-from queuety_async.workflows import fan_out, signals
+from queuety_async.workflows import fan_out, mail
 from queuety_async.workflows.places import place_of, step_at, steps_of
 from queuety_async.workflows.stage import state_bytes
 
@@ -78,8 +77,7 @@ async def _wait(
     failed: list[str] = []
     if step.type == "signal":
         awaited, shard = list(step.awaited), runtime.shard_of_run(view.id)
-        _, letters = await workflows.mail(shard, view.id, signals.accepted_signals(step))
-        matched = list(signals.matches(step, data, view.visit, letters))
+        matched = list((await mail.find(shard, view.id, step, data, view.visit)).by_name)
     else:
         try:
             awaited = fan_out.subjects(step, data)

@@ -31,16 +31,9 @@ async def leave_step(stage: Stage) -> Result:
     return stage.go(state_name(None, "on_deadline") if hooked else _UNWIND, private)
 
 
-def _owed(stage: Stage) -> list[Any] | None:
-    """The newest [step, state] that has not been compensated."""
-    undo = stage.data.get("_undo", [])
-    left = len(undo) - stage.data.get("_undone", 0)
-    return undo[left - 1] if left else None
-
-
 def _onward(stage: Stage, private: dict[str, Any], quiet: bool) -> Result:
     stage.data |= private
-    ending, owed = stage.data["_ending"], _owed(stage)
+    ending, owed = stage.data["_ending"], stage.data.get("_undo")
     if owed and ending["compensate"]:
         return stage.go(state_name(owed[0], "undo"), private, quiet)
     hooked = ending["status"] == "cancelled" and stage.outline.on_cancel
@@ -54,13 +47,14 @@ async def unwind(stage: Stage) -> Result:
 
 
 async def compensate(stage: Stage) -> Call:
-    owed, stage.shows_start = _owed(stage), True
-    assert owed
-    undone = {"_undone": stage.data.get("_undone", 0) + 1}
-    return Call({"state": owed[1]}, lambda *_: _onward(stage, undone, quiet=False))
+    stage.shows_start = True
+    state, earlier = codec.decode(await stage.pages.read(stage.data["_undo"][1]) or "")
+    undone = {"_undo": earlier, "_undone": True}
+    return Call({"state": state}, lambda *_: _onward(stage, undone, quiet=False))
 
 
 async def call_hook(stage: Stage) -> Call:
+    await stage.read()
     stage.shows_start = True
     then = state_name(None, "cancelled") if stage.place.role == "on_cancel" else _UNWIND
     return Call({"state": stage.state}, lambda *_: stage.go(then, quiet=False))

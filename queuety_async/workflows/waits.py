@@ -1,14 +1,18 @@
 """The built-in actions of steps that wait or loop: signals, timeouts and repeats."""
 
+import structlog
+
 from queuety_async.kernel.handlers import Handler, label
 from queuety_async.kernel.verdicts import LacksCode, ask_guard
 from queuety_async.model import checks, codec
+from queuety_async.model.enums import RejectReason
 from queuety_async.model.errors import Permanent
 from queuety_async.model.updates import Changes
-from queuety_async.store import workflows
-from queuety_async.store.actions import Result
-from queuety_async.workflows import signals
+from queuety_async.store.actions import Consumed, Result
+from queuety_async.workflows import mail, signals
 from queuety_async.workflows.stage import Stage
+
+log = structlog.get_logger("queuety_async")
 
 
 class WaitTimedOut(Permanent):
@@ -16,26 +20,32 @@ class WaitTimedOut(Permanent):
 
 
 async def _take_signals(stage: Stage, visit: int, before_ms: int | None) -> Result:
-    step = stage.step
-    seen, letters = await workflows.mail(stage.shard, stage.run_id, signals.accepted_signals(step))
-    in_time = (each for each in letters if before_ms is None or each.at_ms < before_ms)
-    taken = signals.satisfying(step, signals.matches(step, stage.state, visit, in_time))
-    if not taken:
-        return Result(Changes(), seen=seen, quiet=True)
-    stage.shows_start = True
-    result = stage.done(signals.updates_for(step, taken))
-    result.consume = [each.cause for each in taken]
-    result.carrier = max(taken, key=lambda each: each.cause).carrier or None
+    step, run_id, key = stage.step, stage.run_id, stage.step.correlation_key
+    if key is not None:
+        await stage.read([key])
+    if key is not None and key not in stage.state:
+        await stage.read()
+        raise Permanent(
+            f"the step {step.name!r} correlates on {key!r}, which the state lacks, so no "
+            f"signal could ever match.{checks.near_match(key, stage.state)}"
+        )
+    found = await mail.find(stage.shard, run_id, step, stage.data, visit, before_ms, stage.read)
+    result = Result(Changes(), seen=found.seen, quiet=True)
+    if taken := signals.satisfying(step, found.by_name):
+        stage.shows_start = True
+        opened = signals.open_keys(step, stage.data, taken)
+        private = {"_open": opened} if opened or "_open" in stage.data else {}
+        result = stage.done(signals.updates_for(step, taken) | private)
+        result.carrier = max(taken, key=lambda each: each.number).carrier or None
+    consumed: list[Consumed] = [(each.number, None, "") for each in taken]
+    for signal, protected in found.rejected:
+        log.warning("signal_rejected", run_id=run_id, signal=signal.name, protected=protected)
+        consumed.append((signal.number, RejectReason.PROTECTED_KEY, codec.quoted(protected)))
+    result.consume = consumed or None
     return result
 
 
 async def collect(stage: Stage) -> Result:
-    key = stage.step.correlation_key
-    if key is not None and key not in stage.state:
-        raise Permanent(
-            f"the step {stage.step.name!r} correlates on {key!r}, which the state lacks, so no "
-            f"signal could ever match.{checks.near_match(key, stage.state)}"
-        )
     return await _take_signals(stage, stage.loaded.visit, None)
 
 
@@ -61,10 +71,13 @@ async def wake(stage: Stage) -> Result:
 async def _holds(stage: Stage) -> bool:
     step, runtime = stage.step, stage.runtime
     if step.condition is None:
+        await stage.read([step.key or ""])
         return signals.same_json(stage.state.get(step.key or ""), codec.decode(step.expected))
     guard = runtime.registry.find("guard", step.condition, Handler)
     if guard is None:
         raise LacksCode([label("guard", step.condition)])
+    if guard.reads_state:
+        await stage.read()
     offered = {
         "state": stage.state_for_handler(),
         "event": None,

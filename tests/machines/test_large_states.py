@@ -1,8 +1,10 @@
 """A large state is read only for the code that takes it, and that code still gets all of it."""
 
+import asyncio
+
 import pytest
 
-from queuety_async import EventRejected
+from queuety_async import EventRejected, LimitExceeded
 
 
 def bytes_sent(server):
@@ -52,3 +54,36 @@ async def test_code_that_takes_no_state_does_not_transfer_it(h, server):
     await h.drain()
     assert bytes_sent(server) - before < 200_000
     assert (await h.app.machine_status(machine_id)).visit == 3
+
+
+async def transcript(h, lines, text):
+    machine = (
+        h.app.machine("chat")
+        .state("odd").on("say", "even", append_to="lines")
+        .state("even").on("say", "odd", append_to="lines")
+    )  # fmt: skip
+    machine_id = await machine.dispatch()
+    await asyncio.gather(*(h.app.machine_event(machine_id, "say", text) for _ in range(lines)))
+    return machine_id
+
+
+async def test_a_late_page_without_states_is_the_same_and_skips_the_history(h, server):
+    machine_id = await transcript(h, 1500, {"text": "x" * 1000})
+    whole = await h.app.machine_timeline(machine_id, 10_000, with_state=False)
+    assert [event.id for event in whole] == list(range(1, 2 + 3 * 1500 + 1))
+    for offset in (*range(370, 395), 4000, 4490):
+        before = bytes_sent(server)
+        page = await h.app.machine_timeline(machine_id, 7, offset, with_state=False)
+        assert page == whole[offset : offset + 7]
+        assert bytes_sent(server) - before < 500_000
+        (last,) = await h.app.machine_timeline(machine_id, 1, offset)
+        assert len(last.state_after["lines"]) == offset // 3
+
+
+async def test_a_trace_whose_states_would_fill_memory_is_refused(h, monkeypatch):
+    monkeypatch.setattr("queuety_async.model.limits.COPIED_ITEMS", 10_000)
+    machine_id = await transcript(h, 400, {})
+    with pytest.raises(LimitExceeded, match="with_state=False"):
+        await h.app.machine_trace(machine_id)
+    assert len((await h.app.machine_trace(machine_id, with_state=False)).events) == 2 + 3 * 400
+    assert len([*await h.app.machine_timeline(machine_id, 20, 1100)]) == 20

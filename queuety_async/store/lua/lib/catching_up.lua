@@ -28,14 +28,20 @@ local function fire(run)
   end
 end
 
--- The position of the first letter that the run can deal with now.
+-- The first letter that the run can deal with now, with the name of its `queue`.
 local function next_letter(run)
-  local row, defers = runs.row(run), use("routing").defers
-  for position, envelope in ipairs(use("mailbox").envelopes(run)) do
-    local event, unrouted = envelope[2], envelope[4]
-    if unrouted or (run.status == "waiting" and (row.on[event] or not defers(row, event))) then
-      return position
+  local mailbox, row, defers = use("mailbox"), runs.row(run), use("routing").defers
+  local first, found = math.huge, nil
+  for name, queue in pairs(mailbox.queues(run)) do
+    local wanted = run.status == "waiting" and (row.on[name] or not defers(row, name))
+    if queue.first < first and (wanted or name == mailbox.UNROUTED) then
+      first, found = queue.first, name
     end
+  end
+  if found then
+    local letter = mailbox.read(run, first)
+    letter.queue = found
+    return letter
   end
 end
 
@@ -76,30 +82,27 @@ local function ask_a_worker(run)
   end
 end
 
--- Returns the letter and candidate numbers if one needs a verdict.
-local function take_letter(run, position, verdict)
+-- Returns the candidate numbers if the letter needs a verdict.
+local function take_letter(run, letter, verdict)
   local mailbox = use("mailbox")
-  local envelope = run.envelopes[position]
-  local letter = mailbox.read(run, envelope)
   -- Out of the mailbox first: if it ends the run, what is still in there is rejected.
-  table.remove(run.envelopes, position)
+  mailbox.unlink(run, letter.queue, letter)
   local outcome, reason, detail = try(run, letter, verdict)
-  if outcome == "question" or outcome == "queue" then
-    envelope[4] = outcome == "question" and envelope[4]
-    table.insert(run.envelopes, position, envelope)
-    return outcome == "question" and letter, reason
-  end
-  mailbox.discard(run, envelope)
-  if outcome == "refused" then
-    mailbox.reject(run, letter, reason, detail)
+  if outcome == "question" then
+    mailbox.link(run, letter.queue, letter)
+    return reason
+  elseif outcome == "queue" then
+    mailbox.link(run, letter.event, letter)
+  else
+    mailbox.close(run, letter, reason, detail)
   end
 end
 
 -- `seen` is the id of the run's last event as of the action's last look at the mailbox.
 local function has_mail_to_collect(run)
-  local collects = runs.row(run).collects
-  for _, envelope in ipairs(collects and use("mailbox").envelopes(run) or {}) do
-    if collects[envelope[2]] and envelope[1] > (run.more.seen or 0) then
+  for event in pairs(runs.row(run).collects or {}) do
+    local queue = use("mailbox").queues(run)[event]
+    if queue and queue.last > (run.more.seen or 0) then
       return true
     end
   end
@@ -116,24 +119,21 @@ return function(run, verdict)
   end
   local letter, numbers
   more.blocked = nil
-  while not (letter or more.paused or runs.has_ended(run)) do
-    local position = more.mail and next_letter(run)
+  while not (numbers or more.paused or runs.has_ended(run)) do
+    letter = more.mail and next_letter(run)
     local due = more.timers and more.timers[1].due
-    if due and due <= (position and run.envelopes[position][3] or batch.now) then
+    if due and due <= (letter and letter.at or batch.now) then
       fire(run)
-    elseif position then
-      letter, numbers = take_letter(run, position, verdict)
+    elseif letter then
+      numbers = take_letter(run, letter, verdict)
     else
       break
     end
   end
-  if run.envelopes then
-    use("mailbox").store(run)
-  end
-  if letter then
+  if numbers then
     ask_a_worker(run)
+    return letter, numbers
   elseif more.mail and run.status == "waiting" and has_mail_to_collect(run) then
     lifecycle.start_action(run)
   end
-  return letter, numbers
 end

@@ -59,15 +59,11 @@ end
 
 -- The job of `after(..., enqueue=)`, with its arguments read from the state.
 function deadlines.job(run, job)
-  local documents, fields = use("documents"), {}
-  for _, key in ipairs(job.arguments) do
-    local json = key == '"machine_id"' and '"' .. run.id .. '"' or documents.value(run, key)
-    if json then
-      fields[#fields + 1] = key
-      fields[#fields + 1] = json
-    end
+  local parts = use("documents").select(run, job.arguments)
+  if job.takes_id then
+    parts[#parts] = (parts[3] and "," or "") .. '"machine_id":"' .. run.id .. '"}'
   end
-  local arguments = table.concat(documents.object(fields))
+  local arguments = table.concat(parts)
   return { lane = job.lane, spec = job.before .. arguments .. job.after }
 end
 

@@ -12,8 +12,8 @@ local function refuse(run, letter, reason, detail, attended)
   detail = detail or ""
   -- A run that was only made for this event is not kept, and an ended one logs no strangers.
   if not run.new then
-    if letter.cause then
-      timeline.note(run, { "rejected", letter.event, reason, detail, letter.cause })
+    if letter.number then
+      timeline.note(run, { "rejected", letter.event, reason, detail, letter.number })
     end
     if not attended then
       use("mailbox").keep_undelivered(run, letter, reason, detail)
@@ -40,7 +40,7 @@ function delivery.receive(run, letter, attended, can_judge, verdict)
   elseif (route == "queue" or route == "postpone") and is_full(run, letter) then
     return refuse(run, letter, "mailbox_full", "", attended)
   end
-  letter.cause = timeline.note(run, { "received", letter.event, letter.payload, letter.id or "" })
+  letter.number = timeline.note(run, { "received", letter.event, letter.payload, letter.id or "" })
   if letter.visit and letter.visit ~= run.visit then
     route, subject, detail = "refuse", "stale_visit", tostring(run.visit)
   elseif route == "try" or route == "interrupt" then
@@ -61,13 +61,13 @@ function delivery.receive(run, letter, attended, can_judge, verdict)
     return refuse(run, letter, subject, detail, attended)
   end
   if id_field then
-    runs.side_set(run, id_field, letter.cause)
+    runs.side_set(run, id_field, letter.number)
   end
   if route ~= "applied" then
     use("mailbox").add(run, letter, route ~= "queue")
   end
   commits.make(run)
-  return { route == "applied" and route or "queued", letter.cause }
+  return { route == "applied" and route or "queued", letter.number }
 end
 
 return delivery

@@ -87,6 +87,22 @@ function documents.value(run, key)
   return parts[1] and table.concat(parts)
 end
 
+-- The state if `wanted` is true, or those of its keys that `wanted` lists; otherwise nil.
+function documents.select(run, wanted)
+  if type(wanted) ~= "table" then
+    return wanted and documents.state(run) or nil
+  end
+  local fields = {}
+  for _, key in ipairs(wanted) do
+    local json = documents.value(run, key)
+    if json then
+      fields[#fields + 1] = key
+      fields[#fields + 1] = json
+    end
+  end
+  return documents.object(fields, true)
+end
+
 function documents.bytes(parts)
   local total = 0
   for position = 1, #parts do

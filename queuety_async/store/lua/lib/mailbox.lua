@@ -1,55 +1,96 @@
--- Events that wait for a run, in its side hash.
+-- Events that wait for a run, in its side hash. Adding or taking one costs the same at any depth.
 --
--- A letter is {event, payload, id, visit, carrier, ...}. The mailbox lists their envelopes in
--- order of arrival: {cause, event, at, unrouted, attached}. `cause` is the id of the letter's
--- "received" event. `unrouted` marks one that arrived while the run could not yet say what becomes
--- of it, and `attached` the ending of an attached child.
+-- A letter is {event, payload, id, visit, carrier, at, ...}, and is known by its `number`: the id
+-- of its "received" event. Letters of one event form a queue, linked both ways in order of number.
+-- Those that came while the run could not yet say what becomes of them are in the queue UNROUTED.
+-- A queue is {first, last}, and has `attached` if it may hold the ending of an attached child.
 local batch, runs, timeline = use("batch"), use("runs"), use("timeline")
-local mailbox = {}
+local mailbox = { UNROUTED = "" }
+local NONE = 0
 
-function mailbox.envelopes(run)
-  if not run.envelopes then
-    run.envelopes = run.more.mail and cmsgpack.unpack(runs.side_get(run, "mailbox")) or {}
+-- The queues that have letters, by name.
+function mailbox.queues(run)
+  if not run.queues then
+    run.queues = run.more.mail and cmsgpack.unpack(runs.side_get(run, "mailbox")) or {}
   end
-  return run.envelopes
+  return run.queues
 end
 
--- Call this after changing the envelopes, and before the run is saved.
-function mailbox.store(run)
-  local envelopes = run.envelopes
-  run.more.mail = envelopes[1] and #envelopes
-  runs.side_set(run, "mailbox", envelopes[1] ~= nil and cmsgpack.pack(envelopes))
+local function neighbours(run, number)
+  return cmsgpack.unpack(runs.side_get(run, "link:" .. number))
+end
+
+local function set_neighbours(run, number, earlier, later)
+  runs.side_set(run, "link:" .. number, cmsgpack.pack(earlier, later))
+end
+
+-- Make `earlier` point ahead to one letter, and `later` back to another.
+local function repoint(run, queue, earlier, ahead, later, back)
+  if earlier == NONE then
+    queue.first = ahead
+  else
+    set_neighbours(run, earlier, (neighbours(run, earlier)), ahead)
+  end
+  if later == NONE then
+    queue.last = back
+  else
+    set_neighbours(run, later, back, select(2, neighbours(run, later)))
+  end
+end
+
+local function recount(run, change)
+  local count = (run.more.mail or 0) + change
+  run.more.mail = count > 0 and count or nil
+  runs.side_set(run, "mailbox", count > 0 and cmsgpack.pack(run.queues))
+end
+
+function mailbox.link(run, name, letter)
+  local queues, number = mailbox.queues(run), letter.number
+  local queue = queues[name] or { first = NONE, last = NONE }
+  queues[name], queue.attached = queue, queue.attached or letter.attached or nil
+  local earlier, later = queue.last, NONE
+  if number < queue.first then
+    earlier, later = NONE, queue.first
+  end
+  while earlier > number do
+    earlier, later = (neighbours(run, earlier)), earlier
+  end
+  set_neighbours(run, number, earlier, later)
+  repoint(run, queue, earlier, number, later, number)
+  recount(run, 1)
+end
+
+-- The caller then links the letter again, or closes it.
+function mailbox.unlink(run, name, letter)
+  local queues, earlier, later = mailbox.queues(run), neighbours(run, letter.number)
+  repoint(run, queues[name], earlier, later, later, earlier)
+  queues[name] = queues[name].first ~= NONE and queues[name] or nil
+  recount(run, -1)
 end
 
 function mailbox.add(run, letter, unrouted)
-  local envelope = { letter.cause, letter.event, batch.now, unrouted, letter.attached }
-  table.insert(mailbox.envelopes(run), envelope)
-  runs.side_set(run, "letter:" .. letter.cause, cmsgpack.pack(letter))
-  mailbox.store(run)
+  letter.at = batch.now
+  runs.side_set(run, "letter:" .. letter.number, cmsgpack.pack(letter))
+  mailbox.link(run, unrouted and mailbox.UNROUTED or letter.event, letter)
 end
 
-function mailbox.read(run, envelope)
-  local letter = cmsgpack.unpack(runs.side_get(run, "letter:" .. envelope[1]))
+function mailbox.read(run, number)
+  local letter = cmsgpack.unpack(runs.side_get(run, "letter:" .. number))
   letter.queued = true
   return letter
 end
 
-function mailbox.discard(run, envelope)
-  runs.side_set(run, "letter:" .. envelope[1], false)
-end
-
--- Take out the letters that an action has collected.
-function mailbox.consume(run, causes)
-  local envelopes = mailbox.envelopes(run)
-  for _, cause in ipairs(causes) do
-    for position, envelope in ipairs(envelopes) do
-      if envelope[1] == cause then
-        mailbox.discard(run, table.remove(envelopes, position))
-        break
-      end
-    end
+-- Add up to `most` of a queue's letters to `letters`, each with the name of its `queue`.
+-- Returns whether there are more.
+function mailbox.list(run, name, letters, most)
+  local queue = mailbox.queues(run)[name]
+  local number = queue and queue.first or NONE
+  while number ~= NONE and most > 0 do
+    local letter = mailbox.read(run, number)
+    letters[#letters + 1], letter.queue = letter, name
+    number, most = select(2, neighbours(run, number)), most - 1
   end
-  mailbox.store(run)
+  return number ~= NONE
 end
 
 -- Keep, for operators, a letter whose sender is no longer there to be told.
@@ -61,27 +102,45 @@ function mailbox.keep_undelivered(run, letter, reason, detail)
   end)
 end
 
--- Refuse a letter that had been queued. Its event id can be used again.
-function mailbox.reject(run, letter, reason, detail)
-  timeline.note(run, { "rejected", letter.event, reason, detail, letter.cause, letter.payload })
-  mailbox.keep_undelivered(run, letter, reason, detail)
-  if letter.id then
-    runs.side_set(run, "event:" .. letter.id, false)
+-- Be done with an unlinked letter. With a reason it is rejected, and its id can be used again.
+function mailbox.close(run, letter, reason, detail)
+  runs.side_set(run, "letter:" .. letter.number, false)
+  runs.side_set(run, "link:" .. letter.number, false)
+  if reason then
+    timeline.note(run, { "rejected", letter.event, reason, detail, letter.number, letter.payload })
+    mailbox.keep_undelivered(run, letter, reason, detail)
+    if letter.id then
+      runs.side_set(run, "event:" .. letter.id, false)
+    end
+  end
+end
+
+-- Take out the letters that an action has dealt with, each given as {number, reason, detail}.
+function mailbox.consume(run, taken)
+  for _, each in ipairs(taken) do
+    local letter = mailbox.read(run, each[1])
+    mailbox.unlink(run, letter.event, letter)
+    mailbox.close(run, letter, each[2], each[3])
   end
 end
 
 local function reject_many(run, only_attached, reason, detail)
-  local kept = {}
-  for _, envelope in ipairs(mailbox.envelopes(run)) do
-    if envelope[5] or not only_attached then
-      mailbox.reject(run, mailbox.read(run, envelope), reason, detail)
-      mailbox.discard(run, envelope)
-    else
-      kept[#kept + 1] = envelope
+  local letters = {}
+  for name, queue in pairs(mailbox.queues(run)) do
+    if queue.attached or not only_attached then
+      queue.attached = nil
+      mailbox.list(run, name, letters, math.huge)
     end
   end
-  run.envelopes = kept
-  mailbox.store(run)
+  table.sort(letters, function(a, b)
+    return a.number < b.number
+  end)
+  for _, letter in ipairs(letters) do
+    if letter.attached or not only_attached then
+      mailbox.unlink(run, letter.queue, letter)
+      mailbox.close(run, letter, reason, detail)
+    end
+  end
 end
 
 function mailbox.reject_all(run, status)

@@ -14,12 +14,7 @@ local function is_early(run, event, takers)
       return false
     end
   end
-  for _, envelope in ipairs(use("mailbox").envelopes(run)) do
-    if envelope[2] == event and not envelope[4] then
-      return false
-    end
-  end
-  return true
+  return not use("mailbox").queues(run)[event]
 end
 
 -- For a run whose action is queued or running, once no interrupt has taken the event.
@@ -56,7 +51,7 @@ function routing.route(run, letter)
     return more.paused and "postpone" or "interrupt", interrupts
   elseif run.status == "running" then
     return routing.while_busy(run, letter)
-  elseif more.blocked or more.paused then
+  elseif (more.blocked or more.paused) and not row.generated then
     local known = letter.child or routing.defers(row, event) or rows.takers(run.definition, event)
     return known and "postpone" or "refuse", "no_transition"
   elseif row.on[event] then

@@ -1,7 +1,7 @@
 -- Choose and take a transition for one letter.
 --
 -- Python guards and schemas cannot run here. Where one is needed, the result is a question, and
--- the caller comes back with a verdict: {rev, cause, choice, payload, guards, reason, detail}.
+-- the caller comes back with a verdict: {rev, letter, choice, payload, guards, reason, detail}.
 -- A verdict counts only while the run is at the `rev` that it was worked out for.
 local data, lifecycle = use("data"), use("lifecycle")
 local runs, timeline = use("runs"), use("timeline")
@@ -60,7 +60,7 @@ function transitions.take(run, letter, target, name, merge, noted_payload)
     target, run.more.aborting = aborting, nil
   end
   timeline.note_unless(runs.row(run).generated, run, {
-    "transitioned", target or "", letter.event, name or "", letter.cause or 0, merge or "",
+    "transitioned", target or "", letter.event, name or "", letter.number or 0, merge or "",
     noted_payload or letter.payload,
   })
   run.rev = run.rev + 1
@@ -96,7 +96,7 @@ end
 function transitions.try(run, letter, candidates, verdict)
   local chosen, extra, reason, detail
   local current = verdict and verdict.rev == run.rev
-  if current and (not letter.queued or verdict.cause == letter.cause) then
+  if current and (not letter.queued or verdict.letter == letter.number) then
     chosen, extra, reason, detail = follow_verdict(run, letter, candidates, verdict)
   else
     chosen, extra, reason, detail = choose(run, letter, candidates)
@@ -128,7 +128,7 @@ end
 function transitions.question(run, letter, numbers, verdict)
   local with_state = not runs.is_large(run) or (verdict and verdict.needs_state)
   local view = runs.view(run, with_state and use("documents").state(run) or nil)
-  return { view, letter.event, letter.payload, letter.cause or 0, numbers }
+  return { view, letter.event, letter.payload, letter.number or 0, numbers }
 end
 
 return transitions

@@ -4,7 +4,8 @@
 -- the event's is the assigned changes. `children` are the ids to attach.
 --
 -- In place of an event, a generated state's action may give a `target` state (and the `error`
--- to end with), a `fan` to open, or how far it has `seen` the mailbox. It may `consume` letters.
+-- to end with), a `fan` to open, or how far it has `seen` the mailbox. It may `consume` letters
+-- (lib/mailbox), and store a last `page` (ops/write_page).
 --
 -- Reply  {"committed"}, {"stale"} or {"lease_lost"}
 --        {"refused", reason, detail, view} or {"question", question}; nothing written
@@ -51,6 +52,10 @@ return function(attempt, result, verdict)
   end
   if result.consume then
     use("mailbox").consume(run, result.consume)
+  end
+  if result.page then
+    run.more.paged = true
+    runs.side_set(run, result.page[1], result.page[2])
   end
   if result.event then
     local reply = emit(run, result, verdict)

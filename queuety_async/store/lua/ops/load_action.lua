@@ -1,12 +1,12 @@
--- Read what an attempt of an action needs. The state is empty if `stateless` says so, or by
--- default if it is large: the worker asks again if its handler takes it.
+-- Read what an attempt of an action needs. The state is left out if `with_state` is false, or
+-- if that is nil and it is large: the worker asks again for what it needs.
 --
 -- Reply  {"loaded", definition, state name, visit, attempts used, failures, last attempt that
 --        streamed, state, event, payload, carrier, id of the last event, time of entry,
 --        whether it is being cancelled}; {"paused"} if it must not start; or {"stale"}
 local commits, documents, runs = use("commits"), use("documents"), use("runs")
 
-return function(id, ticket, stateless, begun)
+return function(id, ticket, with_state, begun)
   local run = commits.open(id)
   if not run or run.ticket ~= ticket then
     return { "stale" }, true
@@ -19,13 +19,13 @@ return function(id, ticket, stateless, begun)
     return { "paused" }, true
   end
   local event, payload, carrier = cmsgpack.unpack(redis.call("HGET", run.key, "cause") or "")
-  if stateless == nil then
-    stateless = runs.is_large(run) and not runs.row(run).generated
+  if with_state == nil then
+    with_state = not runs.is_large(run)
   end
   return {
     "loaded", run.definition, run.state, run.visit,
     more.attempt or 0, more.failures or 0, more.streamed or 0,
-    stateless and {} or documents.state(run), event or "", payload or {}, carrier or "",
+    with_state and documents.state(run) or {}, event or "", payload or {}, carrier or "",
     run.events, run.entered, more.aborting ~= nil,
   }, true
 end

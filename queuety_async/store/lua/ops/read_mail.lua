@@ -1,23 +1,26 @@
--- Read a run's queued letters whose event is a key of `events`, oldest first.
+-- Read the oldest of a run's queued letters, at most `most` for each of `events`.
 --
--- Reply  {the id of the run's last event, letters}, or nil for an unknown id.
---        A letter is {cause, event, time of arrival, the visit it is for or 0, payload, carrier}.
+-- Reply  {the id of the run's last event, letters, the events that have more}, or nil for an
+--        unknown id. A letter is {number, event, time of arrival, the visit it is for or 0,
+--        payload, carrier}.
 local mailbox, runs = use("mailbox"), use("runs")
 
-return function(id, events)
+return function(id, events, most)
   local run = runs.load(id)
   if not run then
     return nil, true
   end
-  local letters = {}
-  for _, envelope in ipairs(mailbox.envelopes(run)) do
-    if events[envelope[2]] then
-      local letter = mailbox.read(run, envelope)
-      letters[#letters + 1] = {
-        letter.cause, letter.event, envelope[3], letter.visit or 0, letter.payload,
-        letter.carrier or "",
-      }
+  local letters, unfinished = {}, {}
+  for _, event in ipairs(events) do
+    if mailbox.list(run, event, letters, most) then
+      unfinished[#unfinished + 1] = event
     end
   end
-  return { run.events, letters }, true
+  for position, letter in ipairs(letters) do
+    letters[position] = {
+      letter.number, letter.event, letter.at, letter.visit or 0, letter.payload,
+      letter.carrier or "",
+    }
+  end
+  return { run.events, letters, unfinished }, true
 end

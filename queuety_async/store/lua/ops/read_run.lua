@@ -1,10 +1,10 @@
--- Read a run. With `wanted` (see lib/watchers), give its state only if it is there or has
--- ended, and otherwise ask to be told when that is so.
+-- Read a run, and what is `shown` of its state (`documents.select`). With `wanted` (see
+-- lib/watchers), give that only if it is there or has ended, and otherwise ask to be told then.
 --
 -- Reply  {view, whether the wait is over}, or nil for an unknown id
 local runs = use("runs")
 
-return function(id, with_state, wanted)
+return function(id, shown, wanted)
   local run = runs.load(id)
   if not run then
     return nil, true
@@ -13,6 +13,6 @@ return function(id, with_state, wanted)
   if not over then
     use("watchers").add(run, wanted)
   end
-  local state = with_state and over and use("documents").state(run) or nil
+  local state = over and shown and use("documents").select(run, shown) or nil
   return { runs.view(run, state), over }, true
 end

@@ -2,9 +2,9 @@
 
 from typing import Any, Self
 
+from queuety_async.kernel.builder import Builder
 from queuety_async.kernel.handlers import MACHINE_PARAMETERS
-from queuety_async.machines.base_builder import Builder
-from queuety_async.machines.compiler import Step as Instruction
+from queuety_async.kernel.instructions import Instruction
 from queuety_async.model import checks, codec
 from queuety_async.model.checks import Duration
 from queuety_async.model.errors import DefinitionError, LimitExceeded
@@ -23,8 +23,8 @@ class RunSettings(Builder):
     __slots__ = ()
     _kind = "workflow"
 
-    def _compile(self, steps: tuple[Instruction, ...]) -> Definition:
-        return compile_workflow(self.name, steps, self._runtime.registry)
+    def _compile(self, instructions: tuple[Instruction, ...]) -> Definition:
+        return compile_workflow(self.name, instructions, self._runtime.registry)
 
     def _step(self, kind: StepType, **fields: Any) -> Self:
         fields = {field: value for field, value in fields.items() if value is not None}

@@ -4,21 +4,43 @@ import sys
 import warnings
 import weakref
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from typing import Any, ClassVar, Self
 
 from queuety_async.kernel import sending
+from queuety_async.kernel.instructions import Instruction
 from queuety_async.kernel.letters import make_start
 from queuety_async.kernel.runtime import Runtime
-from queuety_async.machines.compiler import Step
-from queuety_async.model import checks
+from queuety_async.model import checks, codec
 from queuety_async.model.checks import Duration
 from queuety_async.model.enums import Priority
-from queuety_async.model.errors import DefinitionError
+from queuety_async.model.errors import DefinitionError, InvalidValue
 from queuety_async.model.table import Definition
 from queuety_async.store import runs
 from queuety_async.store.messages import Start
 
 _MOST_COMPILED = 256
+
+
+def state_key(value: object, what: str) -> str:
+    key = checks.key(value, what, DefinitionError)
+    if key.startswith("_"):
+        raise DefinitionError(f"{what} is {key!r}, but keys that start with _ are not state.")
+    return key
+
+
+def static_payload(payload: Any, what: str) -> str:
+    try:
+        return "{}" if payload is None else codec.encode(payload, what)
+    except InvalidValue as error:
+        raise DefinitionError(str(error)) from None
+
+
+def overwritable(given: str | Iterable[str], of: str) -> tuple[str, ...]:
+    if not isinstance(given, Iterable):
+        raise DefinitionError(f"overwrite= of {of} takes the names of keys.")
+    keys = [given] if isinstance(given, str) else given
+    return tuple(sorted(state_key(key, "a key to overwrite") for key in keys))
 
 
 class Builder(ABC):
@@ -27,21 +49,25 @@ class Builder(ABC):
     __slots__ = (
         "__weakref__",
         "_definition",
+        "_instructions",
         "_key",
         "_origins",
         "_runtime",
-        "_steps",
         "_unused",
         "name",
     )
     _kind: ClassVar[str]
 
     def __init__(
-        self, runtime: Runtime, name: str, steps: tuple[Any, ...] = (), key: str | None = None
+        self,
+        runtime: Runtime,
+        name: str,
+        instructions: tuple[Any, ...] = (),
+        key: str | None = None,
     ) -> None:
         self.name = name
         self._runtime = runtime
-        self._steps = steps
+        self._instructions = instructions
         self._key = key
         self._definition: Definition | None = None
         # A chain of weak references to the builders that this one came from, and whether it has
@@ -62,18 +88,18 @@ class Builder(ABC):
                 warnings.warn(message, RuntimeWarning, stacklevel=2)
                 break
 
-    def _derive(self, steps: tuple[Any, ...], key: str | None) -> Self:
-        derived = type(self)(self._runtime, self.name, steps, key)
+    def _derive(self, instructions: tuple[Any, ...], key: str | None) -> Self:
+        derived = type(self)(self._runtime, self.name, instructions, key)
         derived._origins = (self._origins, weakref.ref(self))
         derived._unused, self._unused = True, False
         return derived
 
-    def _with(self, *step: Any) -> Self:
-        """A step must be hashable, so that a builder made anew finds its compiled twin."""
-        return self._derive((self._steps, step), self._key)
+    def _with(self, *instruction: Any) -> Self:
+        """It must be hashable, so that a builder made anew finds its compiled twin."""
+        return self._derive((self._instructions, instruction), self._key)
 
     @abstractmethod
-    def _compile(self, steps: tuple[Step, ...]) -> Definition: ...
+    def _compile(self, instructions: tuple[Instruction, ...]) -> Definition: ...
 
     def on_queue(self, queue: str) -> Self:
         return self._with("queue", checks.name(queue, "the queue", DefinitionError))
@@ -99,7 +125,7 @@ class Builder(ABC):
 
     def idempotency_key(self, key: str) -> Self:
         """Dispatching a key that a run of this name has returns that run."""
-        keyed = self._derive(self._steps, checks.key(key, "idempotency_key"))
+        keyed = self._derive(self._instructions, checks.key(key, "idempotency_key"))
         keyed._definition = self._definition
         return keyed
 
@@ -107,11 +133,11 @@ class Builder(ABC):
         """Check the graph and compile it. Raises `DefinitionError`."""
         self._unused = False
         if self._definition is None:
-            steps, link = [], self._steps
+            instructions, link = [], self._instructions
             while link:
-                link, step = link
-                steps.append(step)
-            recipe = (type(self), self.name, tuple(reversed(steps)))
+                link, instruction = link
+                instructions.append(instruction)
+            recipe = (type(self), self.name, tuple(reversed(instructions)))
             compiled = self._runtime.compiled
             self._definition = compiled.get(recipe)
             if self._definition is None:

@@ -1,0 +1,82 @@
+"""Find the signals that a wait would take, and refuse those that no wait could."""
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import structlog
+
+from queuety_async.kernel import statuses
+from queuety_async.kernel.pages import Pages
+from queuety_async.model import codec
+from queuety_async.model.enums import RejectReason
+from queuety_async.model.steps import Step
+from queuety_async.model.table import Definition
+from queuety_async.store import runs, workflows
+from queuety_async.store.messages import Letter
+from queuety_async.store.shard import Shard
+from queuety_async.store.views import RunView
+from queuety_async.workflows import signals
+from queuety_async.workflows.places import steps_of
+from queuety_async.workflows.signals import Signal
+
+log = structlog.get_logger("queuety_async")
+
+
+class Found(NamedTuple):
+    """What `signals.matches` gives. `seen` is the id of the run's last event at the time."""
+
+    by_name: dict[str, Signal]
+    rejected: list[tuple[Signal, str]]
+    seen: int
+
+
+async def find(
+    shard: Shard,
+    run_id: str,
+    step: Step,
+    stored: Mapping[str, Any],
+    visit: int,
+    before_ms: int | None = None,
+    read: Callable[[Iterable[str]], Awaitable[None]] | None = None,
+) -> Found:
+    """`stored` is the run's state. If it is not all there, `read` adds keys to it."""
+    most = 1
+    while True:
+        mail = await workflows.mail(shard, run_id, signals.accepted_signals(step), most)
+        arrived = [
+            Signal(each.number, each.event, codec.from_fields(each.payload), each.carrier)
+            for each in mail.letters
+            if each.visit in (0, visit) and (before_ms is None or each.at_ms < before_ms)
+        ]
+        if read and arrived and not step.result_key:
+            await read({key for each in arrived for key in each.data})
+        by_name, rejected = signals.matches(step, stored, arrived)
+        if by_name.keys() >= set(mail.unfinished):
+            return Found(by_name, rejected, mail.seen)
+        # The first signal usually fits, so more are read only when it does not.
+        most *= 32
+
+
+async def check(shard: Shard, view: RunView, definition: Definition, letter: Letter) -> None:
+    """Raises `EventRejected` if, as the state stands, each wait for this signal would reject it."""
+    name = letter.event
+    waits = [step for step in steps_of(definition) if step.type == "signal"]
+    takers = [step for step in waits if name in signals.accepted_signals(step)]
+    if not takers:
+        # It is kept like any other, so a misspelt name would show nowhere.
+        awaited = sorted({each for step in waits for each in signals.accepted_signals(step)})
+        log.warning("signal_never_awaited", run_id=view.id, signal=name, awaited=awaited)
+    elif letter.payload and not view.has_ended and not any(step.result_key for step in takers):
+        data = codec.from_fields(letter.payload)
+        # A signal that differs on a wait's correlation key is for a later turn, and is kept.
+        correlated = {step.correlation_key for step in takers}
+        json = await statuses.read_state(shard, view.id, ["_open", *(data.keys() - correlated)])
+        stored = codec.decode(await Pages(shard, view.id).whole_text(json))
+        keys = [signals.protected_key(step, stored, data) for step in takers]
+        if keys[0] and all(keys) and not await _is_duplicate(shard, view.id, letter):
+            detail = codec.quoted(keys[0])
+            raise statuses.rejection(view, definition, name, RejectReason.PROTECTED_KEY, detail)
+
+
+async def _is_duplicate(shard: Shard, run_id: str, letter: Letter) -> bool:
+    return bool(letter.id and await runs.side_field(shard, run_id, f"event:{letter.id}"))

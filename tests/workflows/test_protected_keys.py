@@ -1,0 +1,103 @@
+"""A signal cannot replace what dispatch or a step wrote, unless its wait allows that."""
+
+import pytest
+from structlog.testing import capture_logs
+
+from queuety_async import DefinitionError, EventRejected
+from tests.workflows.support import count, events, settled, started
+
+# A large state is read key by key.
+SIZES = pytest.mark.parametrize("padding", [{}, {"notes": "x" * 100_000}], ids=["small", "large"])
+
+
+@SIZES
+@pytest.mark.parametrize("early", [False, True])
+async def test_the_sender_is_refused_and_can_send_again(h, flow, padding, early):
+    builder = flow.delay(60) if early else flow
+    run = await started(h, builder.wait_for_signal("paid"), {"tenant": "a", **padding})
+    with pytest.raises(EventRejected, match=r'overwrite=\["tenant"\]') as raised:
+        await h.app.signal(run, "paid", {"tenant": "b", "amount": 5}, event_id="one")
+    assert raised.value.reason == "protected_key"
+    await h.app.signal(run, "paid", {"tenant": "a", "amount": 6}, event_id="one")
+    await h.advance(60)
+    assert (await settled(h, run)).state == {"tenant": "a", "amount": 6, **padding}
+
+
+@SIZES
+async def test_a_kept_signal_that_a_later_step_makes_wrong_is_rejected_in_view(h, flow, padding):
+    run = await started(h, flow.delay(60).then(count).wait_for_signal("s"), padding)
+    await h.app.signal(run, "s", {"n": 99})
+    with capture_logs() as logs:
+        await h.advance(60)
+    waiting = await settled(h, run)
+    assert (waiting.status, waiting.state["n"]) == ("waiting_for_signal", 1)
+    (rejected,) = await events(h.app, run, "signal_rejected")
+    (kept,) = await h.app.undelivered_events()
+    assert rejected.input == kept.payload == {"n": 99}
+    assert kept.reason == "protected_key"
+    assert [line["protected"] for line in logs if line["event"] == "signal_rejected"] == ["n"]
+
+
+@pytest.mark.parametrize("timed_out", [False, True])
+async def test_a_good_signal_behind_rejected_ones_is_taken(h, flow, timed_out):
+    run = await started(h, flow.delay(60).then(count).wait_for_signal("s", timeout=0.001))
+    for data in [{"n": 99}] * 40 + [{"other": 1}]:
+        await h.app.signal(run, "s", data)
+    await h.advance(61 if timed_out else 60)
+    assert (await settled(h, run)).state == {"n": 1, "other": 1}
+    assert len(await h.app.undelivered_events()) == 40
+
+
+async def test_another_handlers_signal_obeys_the_same_rule(h, flow):
+    run = await started(h, flow.wait_for_signal("s"), {"tenant": "a"})
+
+    async def meddle(ctx):
+        ctx.send(run, "s", {"tenant": "b"})
+
+    await started(h, h.app.workflow("other").then(meddle))
+    assert (await settled(h, run)).state == {"tenant": "a"}
+    assert [each.reason for each in await h.app.undelivered_events()] == ["protected_key"]
+
+
+async def test_overwrite_allows_its_keys_for_that_wait_alone(h, flow):
+    builder = flow.wait_for_signal("a", overwrite="approved").wait_for_signal("b")
+    run = await started(h, builder, {"approved": False})
+    await h.app.signal(run, "a", {"approved": True})
+    assert (await settled(h, run)).state == {"approved": True}
+    with pytest.raises(EventRejected):
+        await h.app.signal(run, "b", {"approved": False})
+
+
+@SIZES
+async def test_a_signals_own_keys_stay_open_until_a_step_writes_them(h, flow, padding):
+    builder = flow.wait_for_signal("s").wait_for_signal("s").then(count).wait_for_signal("s")
+    run = await started(h, builder, {"empty": None, **padding})
+    for n in (5, 7):
+        await h.app.signal(run, "s", {"n": n, "empty": n}, event_id=str(n))
+        await h.drain()
+    with pytest.raises(EventRejected):
+        await h.app.signal(run, "s", {"n": 0})
+    assert (await h.app.signal(run, "s", {"n": 7}, event_id="7")).outcome == "duplicate"
+    await h.app.signal(run, "s", {"empty": 0})
+    assert (await settled(h, run)).state == {"n": 8, "empty": 0, **padding}
+
+
+async def test_a_decision_cannot_be_rewritten_by_a_later_signal(h, flow):
+    run = await started(h, flow.wait_for_decision(result_key=None).wait_for_signal("s"))
+    await h.app.reject_workflow(run, {"decision_outcome": "approved"})
+    assert (await settled(h, run)).state["decision_outcome"] == "rejected"
+    with pytest.raises(EventRejected):
+        await h.app.signal(run, "s", {"decision_outcome": "approved"})
+
+
+async def test_a_signal_for_another_turn_is_kept_although_its_correlation_key_differs(h, flow):
+    builder = flow.then(count, "draft").wait_for_signal("s", correlation_key="n")
+    run = await started(h, builder.repeat_until("draft", "n", 2))
+    for n in (2, 1):
+        await h.app.signal(run, "s", {"n": n})
+    assert (await settled(h, run)).status == "completed"
+
+
+async def test_overwrite_with_a_result_key_is_refused(flow):
+    with pytest.raises(DefinitionError, match="result_key=None"):
+        flow.wait_for_approval(overwrite=["approved"])
