@@ -323,3 +323,28 @@ def test_synchronous_code_calls_through_a_portal(server, namespace):
     with start_blocking_portal() as portal, portal.wrap_async_context_manager(app):
         machine_id = portal.call(waiting(app).dispatch)
         assert portal.call(app.machine_call, machine_id, "close").current_state == "closed"
+
+
+async def test_discarded_job_options_warn_and_used_ones_do_not(app):
+    job = app.job(count)
+    with pytest.warns(RuntimeWarning, match=r"count.with_options\(\) was discarded") as caught:
+        job.with_options(delay=60)
+    assert [warning.filename for warning in caught] == [__file__]
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        await job.with_options(queue="later").with_options(delay=60).enqueue()
+        await job.with_options(delay=60).enqueue_many([])
+        app.schedule(job.with_options(queue="later"), every=60)
+        app.machine("m").state("on").after(1, None, enqueue=job.with_options(queue="q")).build()
+    assert not [warning for warning in caught if "with_options" in str(warning.message)]
+
+
+async def test_an_awaited_effect_is_explained(h):
+    job = h.app.job(count)
+
+    async def eager(ctx):
+        await ctx.enqueue(job)
+
+    machine_id = await working(h.app, eager).max_attempts(1).dispatch()
+    await h.drain()
+    assert "omit `await`" in (await h.app.machine_status(machine_id)).error_message

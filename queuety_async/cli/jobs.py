@@ -79,7 +79,7 @@ def _job(app: Queuety, name: str, options: dict[str, Any]) -> Job[..., Any]:
 
 
 def _check_arguments(job: Job[..., Any], arguments: dict[str, Any]) -> None:
-    job._handler.encode_arguments((), arguments)
+    job._encode((), arguments)
 
 
 def _enqueue_options(function: Any) -> Any:

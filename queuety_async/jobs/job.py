@@ -10,6 +10,7 @@ import msgspec
 
 from queuety_async.jobs.handle import JobHandle
 from queuety_async.jobs.handler import JobHandler
+from queuety_async.kernel.immutable import Immutable
 from queuety_async.kernel.runtime import Runtime
 from queuety_async.model import checks
 from queuety_async.model.checks import Duration
@@ -37,7 +38,7 @@ class Timing(msgspec.Struct, frozen=True):
     debounce: bool = False
 
 
-class Job(Generic[Parameters, Result]):
+class Job(Immutable, Generic[Parameters, Result]):
     def __init__(
         self,
         runtime: Runtime,
@@ -45,6 +46,7 @@ class Job(Generic[Parameters, Result]):
         overrides: Policy = Policy(),  # noqa: B008
         timing: Timing = Timing(),  # noqa: B008
     ) -> None:
+        super().__init__()
         functools.update_wrapper(cast(Any, self), handler.source, updated=())
         self.name = handler.name
         self._runtime = runtime
@@ -96,12 +98,24 @@ class Job(Generic[Parameters, Result]):
         if unique is not None:
             key = unique if isinstance(unique, bool) else checks.key(unique, "unique")
             timing = msgspec.structs.replace(timing, unique=key)
-        return type(self)(self._runtime, self._handler, overrides, timing)
+        derived = type(self)(self._runtime, self._handler, overrides, timing)
+        derived._came_from(self)
+        return derived
+
+    def _discarded(self) -> str:
+        return (
+            f"the result of {self.name}.with_options() was discarded, so its options have no "
+            "effect. It returns a new job: write `job.with_options(...).enqueue(...)`."
+        )
+
+    def _encode(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> str:
+        self._unused = False
+        return self._handler.encode_arguments(args, kwargs)
 
     async def enqueue(
         self, *args: Parameters.args, **kwargs: Parameters.kwargs
     ) -> JobHandle[Result]:
-        arguments = self._handler.encode_arguments(args, kwargs)
+        arguments = self._encode(args, kwargs)
         store = self._runtime.store
         if not self._is_plain:
             return await self._enqueue_timed(arguments)
@@ -115,7 +129,7 @@ class Job(Generic[Parameters, Result]):
 
         If Redis fails midway, the error's `enqueued` has a handle, or None, for each call.
         """
-        encoded = []
+        encoded, self._unused = [], False
         for number, kwargs in enumerate(calls):
             try:
                 if not isinstance(kwargs, Mapping):
@@ -189,10 +203,11 @@ class Job(Generic[Parameters, Result]):
         return shard, shard.new_id(), job
 
     def _effect(self, shard: Shard, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Effect:
-        _, job_id, job = self._plan(shard, self._handler.encode_arguments(args, kwargs))
+        _, job_id, job = self._plan(shard, self._encode(args, kwargs))
         return Effect("enqueue", job_id, job)
 
     def _for_timer(self) -> TimerJob:
+        self._unused = False
         if not self._is_plain:
             raise DefinitionError("a job in after() cannot have delay, at, unique or debounce.")
         arguments = tuple(self._handler.parameters)

@@ -1,13 +1,11 @@
 """What the builders of machines and workflows share: settings, compiling once, and starting."""
 
-import sys
-import warnings
-import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import Any, ClassVar, Self
 
 from queuety_async.kernel import sending
+from queuety_async.kernel.immutable import Immutable
 from queuety_async.kernel.instructions import Instruction
 from queuety_async.kernel.letters import make_start
 from queuety_async.kernel.runtime import Runtime
@@ -43,19 +41,10 @@ def overwritable(given: str | Iterable[str], of: str) -> tuple[str, ...]:
     return tuple(sorted(state_key(key, "a key to overwrite") for key in keys))
 
 
-class Builder(ABC):
+class Builder(Immutable, ABC):
     """Immutable: each call returns a new builder, linked to the one that it came from."""
 
-    __slots__ = (
-        "__weakref__",
-        "_definition",
-        "_instructions",
-        "_key",
-        "_origins",
-        "_runtime",
-        "_unused",
-        "name",
-    )
+    __slots__ = ("_definition", "_instructions", "_key", "_runtime", "name")
     _kind: ClassVar[str]
 
     def __init__(
@@ -65,33 +54,22 @@ class Builder(ABC):
         instructions: tuple[Any, ...] = (),
         key: str | None = None,
     ) -> None:
+        super().__init__()
         self.name = name
         self._runtime = runtime
         self._instructions = instructions
         self._key = key
         self._definition: Definition | None = None
-        # A chain of weak references to the builders that this one came from, and whether it has
-        # yet to be extended or built.
-        self._origins: tuple[Any, ...] = ()
-        self._unused = False
 
-    def __del__(self) -> None:
-        # Dropped while its origin is kept: someone took a call to change that origin.
-        link = self._origins if self._unused and not sys.is_finalizing() else ()
-        while link:
-            link, origin = link
-            if origin() is not None:
-                message = (
-                    f"a builder of {self.name!r} was discarded, so the calls that made it have no "
-                    "effect. Each call returns a new builder: write `builder = builder.call(...)`."
-                )
-                warnings.warn(message, RuntimeWarning, stacklevel=2)
-                break
+    def _discarded(self) -> str:
+        return (
+            f"a builder of {self.name!r} was discarded, so the calls that made it have no "
+            "effect. Each call returns a new builder: write `builder = builder.call(...)`."
+        )
 
     def _derive(self, instructions: tuple[Any, ...], key: str | None) -> Self:
         derived = type(self)(self._runtime, self.name, instructions, key)
-        derived._origins = (self._origins, weakref.ref(self))
-        derived._unused, self._unused = True, False
+        derived._came_from(self)
         return derived
 
     def _with(self, *instruction: Any) -> Self:

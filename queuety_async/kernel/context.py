@@ -39,7 +39,7 @@ class Enqueueable(Protocol):
     def _effect(self, shard: Shard, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Effect: ...
 
 
-class Attempt(Protocol):
+class Writer(Protocol):
     """The running attempt, through which `ctx` writes. A write raises if it is fenced off."""
 
     shard: Shard
@@ -61,7 +61,7 @@ class Context(Generic[Deps]):
     def __init__(
         self,
         runtime: Runtime,
-        writer: Attempt | None,
+        writer: Writer | None,
         *,
         kind: str,
         handler: str,
@@ -100,7 +100,7 @@ class Context(Generic[Deps]):
         lines = self._report.setdefault("logs", [])
         return capturing_logger(lines, run_id=self.run_id, handler=self.handler)
 
-    def _attempt(self, call: str, in_run: bool = False) -> Attempt:
+    def _attempt(self, call: str, in_run: bool = False) -> Writer:
         if self._writer is None:
             raise InvalidValue(f"ctx.{call} is not for guards: they may run more than once.")
         if self._ended:

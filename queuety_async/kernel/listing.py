@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 from queuety_async.kernel import statuses
 from queuety_async.kernel.registry import code_for_definition
 from queuety_async.kernel.runtime import Runtime
-from queuety_async.model import checks, codec, limits, refusals
+from queuety_async.model import checks, codec, limits, rejections
 from queuety_async.model.enums import StateMachineStatus
 from queuety_async.model.records import (
     MachineCount,
@@ -146,7 +146,7 @@ def to_undelivered(stored: index.Undelivered) -> UndeliveredEvent:
         event=stored.event,
         payload=codec.from_fields(stored.payload),
         reason=stored.reason,
-        message=refusals.explain(stored.reason, stored.detail, stored.event, ()),
+        message=rejections.explain(stored.reason, stored.detail, stored.event, ()),
         created_at=moment(index.stamp_ms(stored.stamp)),
         cursor=stored.stamp + stored.id,
     )

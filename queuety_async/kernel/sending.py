@@ -20,7 +20,7 @@ from queuety_async.store.messages import (
     Exists,
     Letter,
     Queued,
-    Refused,
+    Rejection,
     Start,
     Undefined,
     Verdict,
@@ -100,7 +100,7 @@ async def _receipt(
 ) -> Receipt:
     if isinstance(reply, Accepted):
         return Receipt(run_id, str(reply.event_id), _OUTCOMES[type(reply)])
-    if isinstance(reply, Refused):
+    if isinstance(reply, Rejection):
         definition = await runtime.definition(shard, reply.view.definition)
         raise statuses.rejection(reply.view, definition, letter.event, reply.reason, reply.detail)
     raise MachineNotFound(run_id)

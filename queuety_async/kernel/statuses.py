@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from queuety_async.kernel.runtime import Runtime
-from queuety_async.model import codec, refusals
+from queuety_async.model import codec, rejections
 from queuety_async.model.enums import RejectReason, StateMachineStatus
 from queuety_async.model.errors import EventRejected, MachineNotFound
 from queuety_async.model.records import MachineRow, MachineStatus, moment
@@ -106,7 +106,7 @@ def rejection(
     available = () if view.has_ended else definition.events_by_state[view.state]
     return EventRejected(
         f"{definition.name} {view.id!r} cannot take {event!r} {where(view, definition)}. "
-        + refusals.explain(reason, detail, event, available),
+        + rejections.explain(reason, detail, event, available),
         reason=reason,
         machine_id=view.id,
         event=event,

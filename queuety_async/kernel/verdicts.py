@@ -29,7 +29,7 @@ class LacksCode(Exception):
         self.labels = labels
 
 
-def refusal(question: Question, reason: RejectReason, detail: str) -> Verdict:
+def rejection(question: Question, reason: RejectReason, detail: str) -> Verdict:
     detail = codec.printable(detail, 4_000)
     return Verdict(question.view.rev, question.letter, [], reason=reason, detail=detail)
 
@@ -63,7 +63,7 @@ async def judge(runtime: Runtime, shard: Shard, question: Question) -> Verdict:
             verdict = Verdict(view.rev, question.letter, guards, number, validated)
             break
     refused = ", ".join(each[0] for each in guards)
-    verdict = verdict or refusal(question, RejectReason.GUARD_REFUSED, refused)
+    verdict = verdict or rejection(question, RejectReason.GUARD_REFUSED, refused)
     verdict.guards = guards
     return verdict
 
@@ -80,11 +80,11 @@ def _refuse_for(
     error: BaseException, transition: Transition, question: Question, guards: list[tuple[Any, ...]]
 ) -> Verdict:
     if isinstance(error, Mismatch) and error.parameter == "event_payload":
-        return refusal(question, RejectReason.INVALID_PAYLOAD, str(error))
+        return rejection(question, RejectReason.INVALID_PAYLOAD, str(error))
     described = failures.describe(error)
     guards.append((transition.guard or transition.schema, False, codec.text(described)))
     detail = f"{described['class']}: {described['message']}"
-    return refusal(question, RejectReason.GUARD_FAILED, detail)
+    return rejection(question, RejectReason.GUARD_FAILED, detail)
 
 
 def _validate(schema: Schema, payload: Fields) -> Fields:

@@ -29,11 +29,10 @@ _WRITTEN_AS_TEXT = (
     datetime.timedelta,
     decimal.Decimal,
     uuid.UUID,
-    enum.Enum,
     msgspec.UnsetType,
 )
 
-
+_MOST_BITS = (10**limits.DIGITS).bit_length()
 _PLAIN_BASES: dict[type, Any] = {str: str.__str__, int: int, float: float, Mapping: dict}
 
 
@@ -107,7 +106,9 @@ def _inspect(value: object, what: str, typed: bool = False, depth: int = 0, size
             if kind is str:
                 size += len(item)
             elif kind is int:
-                size += item.bit_length() >> 2
+                if (bits := item.bit_length()) > _MOST_BITS:
+                    raise _Unfit(item, f"an integer has more than {limits.DIGITS:,} digits")
+                size += bits >> 2
             elif kind is bool or item is None:
                 continue
             elif kind is dict or (kind not in (list, float) and isinstance(item, Mapping)):
@@ -126,6 +127,8 @@ def _inspect(value: object, what: str, typed: bool = False, depth: int = 0, size
                     below += item
             elif isinstance(item, str) or (typed and isinstance(item, bytes | bytearray)):
                 size += len(item)
+            elif isinstance(item, enum.Enum):
+                below.append(item.value)
             elif (fields := attributes(item)) is not None:
                 size = _inspect(fields, what, True, depth - 1, size)
             elif not (typed and kind.__module__ in _TEXT_MODULES) and not isinstance(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from queuety_async.model import codec, notes, refusals
+from queuety_async.model import codec, notes, rejections
 from queuety_async.model.enums import RejectReason
 from queuety_async.model.records import TimelineEvent, moment
 from queuety_async.model.replay import Replay
@@ -114,7 +114,7 @@ class Narration(Replay):
 
     def _rejection(self, note: notes.Rejected) -> dict[str, Any]:
         available = self.definition.events_by_state[self.state_name]
-        message = refusals.explain(RejectReason(note.reason), note.detail, note.event, available)
+        message = rejections.explain(RejectReason(note.reason), note.detail, note.event, available)
         return {
             "event": "event_rejected",
             "event_name": note.event,

@@ -16,9 +16,9 @@ from queuety_async.store.messages import (
     Effect,
     Fenced,
     LeaseLost,
-    Outcome,
-    Refused,
+    Rejection,
     Stale,
+    TaggedReply,
     Verdict,
 )
 from queuety_async.store.shard import Shard
@@ -31,14 +31,14 @@ class Attempt(msgspec.Struct, omit_defaults=True, gc=False):
     lane: str
     entry: str
     id: str
-    ticket: int
+    permit: int
     number: int
     elapsed_us: int
     quiet: bool = False
     branch: int | None = None
 
 
-class Loaded(Outcome, tag="loaded"):
+class Loaded(TaggedReply, tag="loaded"):
     definition: str
     state: str
     visit: int
@@ -59,7 +59,7 @@ class Loaded(Outcome, tag="loaded"):
         return "".join(self.parts)
 
 
-class Paused(Outcome, tag="paused"):
+class Paused(TaggedReply, tag="paused"):
     pass
 
 
@@ -99,7 +99,7 @@ class BranchEnding(msgspec.Struct, omit_defaults=True):
 Consumed: TypeAlias = tuple[int, RejectReason | None, str]
 
 
-class Result(msgspec.Struct, omit_defaults=True):
+class ActionResult(msgspec.Struct, omit_defaults=True):
     """See `lua/ops/complete_action.lua`."""
 
     changes: Changes
@@ -128,7 +128,7 @@ class Failure(msgspec.Struct, omit_defaults=True):
 
 
 Loading: TypeAlias = Loaded | Paused | Stale
-Completion: TypeAlias = Fenced | Refused | Asked
+Completion: TypeAlias = Fenced | Rejection | Asked
 Judging: TypeAlias = Committed | LeaseLost | Asked
 
 _LOAD = Operation[Loading]("load_action", Loading, routes=True, patient=True)
@@ -140,13 +140,13 @@ _JUDGE = Operation[Judging]("judge_run", Judging, routes=True, patient=True)
 
 
 def load(
-    shard: Shard, run_id: str, ticket: int, with_state: bool | None, begun: bool = False
+    shard: Shard, run_id: str, permit: int, with_state: bool | None, begun: bool = False
 ) -> Future[Loading]:
     """If `with_state` is None, the state is left out if it is large.
 
     `begun` says that a lost worker may have run the handler, so a cancellation must not skip it.
     """
-    return shard.call(_LOAD, (run_id, ticket, with_state, begun), shard.keys.run(run_id))
+    return shard.call(_LOAD, (run_id, permit, with_state, begun), shard.keys.run(run_id))
 
 
 def hold(shard: Shard, attempt: Attempt) -> Future[Fenced]:
@@ -158,7 +158,7 @@ def record(shard: Shard, attempt: Attempt, kind: str, *parts: str) -> Future[Fen
 
 
 def complete(
-    shard: Shard, attempt: Attempt, result: Result, verdict: Verdict | None
+    shard: Shard, attempt: Attempt, result: ActionResult, verdict: Verdict | None
 ) -> Future[Completion]:
     keys, lanes = effects.declare(shard, result.effects) if result.effects else ([], [])
     keys += shard.keys.run(attempt.id)

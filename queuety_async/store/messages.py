@@ -1,4 +1,4 @@
-"""What Python hands to the Lua kernel about runs, and the outcomes that it gets back."""
+"""What Python hands to the Lua kernel about runs, and the replies that it gets back."""
 
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -23,7 +23,7 @@ class Letter(msgspec.Struct, omit_defaults=True, gc=False):
 class Listener(msgspec.Struct, omit_defaults=True):
     """A run to be told of another's end. The other is cancelled with it if `attached`.
 
-    With a `ticket`, that end is the outcome of the branch `index`.
+    With a `permit`, that end is the outcome of the branch `index`.
     """
 
     id: str
@@ -31,7 +31,7 @@ class Listener(msgspec.Struct, omit_defaults=True):
     on_failed: str | None = None
     attached: bool = False
     carrier: str | None = None
-    ticket: int | None = None
+    permit: int | None = None
     index: int | None = None
 
 
@@ -83,11 +83,11 @@ class Effect(NamedTuple):
     body: Any
 
 
-class Outcome(msgspec.Struct, array_like=True, gc=False):
+class TaggedReply(msgspec.Struct, array_like=True, gc=False):
     pass
 
 
-class Accepted(Outcome):
+class Accepted(TaggedReply):
     event_id: int
 
 
@@ -103,43 +103,43 @@ class Duplicate(Accepted, tag="duplicate"):
     pass
 
 
-class Refused(Outcome, tag="refused"):
+class Rejection(TaggedReply, tag="rejected"):
     reason: RejectReason
     detail: str
     view: RunView
 
 
-class Asked(Outcome, tag="question"):
+class Asked(TaggedReply, tag="question"):
     question: Question
 
 
-class Missing(Outcome, tag="not_found"):
+class Missing(TaggedReply, tag="not_found"):
     pass
 
 
-class Started(Outcome, tag="started"):
+class Started(TaggedReply, tag="started"):
     pass
 
 
-class Exists(Outcome, tag="exists"):
+class Exists(TaggedReply, tag="exists"):
     run_id: str
 
 
-class Undefined(Outcome, tag="undefined"):
+class Undefined(TaggedReply, tag="undefined"):
     pass
 
 
-class Committed(Outcome, tag="committed"):
+class Committed(TaggedReply, tag="committed"):
     pass
 
 
-class Stale(Outcome, tag="stale"):
+class Stale(TaggedReply, tag="stale"):
     """The task was interrupted or cancelled, or another attempt committed it."""
 
 
-class LeaseLost(Outcome, tag="lease_lost"):
+class LeaseLost(TaggedReply, tag="lease_lost"):
     pass
 
 
-Delivery: TypeAlias = Applied | Queued | Duplicate | Refused | Asked | Missing
+Delivery: TypeAlias = Applied | Queued | Duplicate | Rejection | Asked | Missing
 Fenced: TypeAlias = Committed | Stale | LeaseLost

@@ -20,8 +20,8 @@ async def _is_stale(shard: Shard, ref: str) -> bool:
     run_id, slash, task = ref.partition("/")
     if not slash:
         return not await jobs.is_live(shard, ref)
-    if ticket := re.match(r"w?([0-9]+)", task):
-        return type(await actions.load(shard, run_id, int(ticket[1]), False)) is Stale
+    if permit := re.match(r"w?([0-9]+)", task):
+        return type(await actions.load(shard, run_id, int(permit[1]), False)) is Stale
     found = await runs.read(shard, run_id, with_state=False)
     return found is None or found[0].has_ended
 

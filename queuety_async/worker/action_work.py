@@ -6,13 +6,13 @@ from typing import Any
 from queuety_async.kernel import verdicts
 from queuety_async.kernel.context import Context
 from queuety_async.kernel.handlers import Handler, label
-from queuety_async.model import codec, refusals
+from queuety_async.model import codec, rejections
 from queuety_async.model.enums import RejectReason
 from queuety_async.model.errors import Permanent
 from queuety_async.model.table import Action, Definition
 from queuety_async.store import actions, runs
-from queuety_async.store.actions import Attempt, Failure, Loaded, Paused, Result
-from queuety_async.store.messages import Asked, Committed, Refused
+from queuety_async.store.actions import ActionResult, Attempt, Failure, Loaded, Paused
+from queuety_async.store.messages import Asked, Committed, Rejection
 from queuety_async.worker.results import to_result
 from queuety_async.worker.work import Work
 
@@ -20,7 +20,7 @@ from queuety_async.worker.work import Work
 class ActionWork(Work):
     handler: Handler
     run_id: str
-    ticket: int
+    permit: int
     loaded: Loaded
     definition: Definition
     action: Action
@@ -31,9 +31,9 @@ class ActionWork(Work):
         await self._load(with_state=None)
 
     async def _load(self, with_state: bool | None) -> None:
-        self.run_id, _, ticket = self.ref.partition("/")
-        self.ticket, runtime = int(ticket.removeprefix("w")), self.shift.runtime
-        loaded = await actions.load(self.shard, self.run_id, self.ticket, with_state, self.lost > 0)
+        self.run_id, _, permit = self.ref.partition("/")
+        self.permit, runtime = int(permit.removeprefix("w")), self.shift.runtime
+        loaded = await actions.load(self.shard, self.run_id, self.permit, with_state, self.lost > 0)
         if type(loaded) is Paused:
             await self.leave_budget_lines()
             return self.notice(await actions.hold(self.shard, self.fence()))
@@ -59,7 +59,7 @@ class ActionWork(Work):
         return await self.attempt()
 
     def fence(self) -> Attempt:
-        place = (self.token, self.lane, self.entry, self.run_id, self.ticket)
+        place = (self.token, self.lane, self.entry, self.run_id, self.permit)
         return Attempt(*place, self.number, self.elapsed_us(), self.quiet, self.branch)
 
     def offered(self) -> dict[str, Any]:
@@ -111,13 +111,13 @@ class ActionWork(Work):
         return await runs.side_field(self.shard, self.run_id, self.once_field(key))
 
     async def is_wanted(self) -> bool:
-        loaded = await actions.load(self.shard, self.run_id, self.ticket, False)
+        loaded = await actions.load(self.shard, self.run_id, self.permit, False)
         return isinstance(loaded, Loaded | Paused)
 
     def report(self) -> str | None:
         return codec.unlimited_text(self.ctx._report) if self.ctx and self.ctx._report else None
 
-    def result_of(self, returned: Any) -> Result:
+    def result_of(self, returned: Any) -> ActionResult:
         return to_result(returned)
 
     def take_trace(self, returned: Any) -> None:
@@ -134,7 +134,7 @@ class ActionWork(Work):
             result.children, result.carrier = self.ctx._children or None, self.ctx._next_carrier
         await self.commit(result)
 
-    async def commit(self, result: Result) -> None:
+    async def commit(self, result: ActionResult) -> None:
         reply = await actions.complete(self.shard, self.fence(), result, None)
         while type(reply) is Asked:
             try:
@@ -142,17 +142,17 @@ class ActionWork(Work):
             except verdicts.LacksCode as lacking:
                 return await self.leave_for_another_worker([self.handler.label, *lacking.labels])
             reply = await actions.complete(self.shard, self.fence(), result, verdict)
-        if type(reply) is Refused:
+        if type(reply) is Rejection:
             raise Permanent(self._explain(result, reply))
         return self.notice(reply)
 
-    def _explain(self, result: Result, refused: Refused) -> str:
+    def _explain(self, result: ActionResult, rejection: Rejection) -> str:
         state = self.loaded.state
-        if result.event is None or refused.detail.startswith("append()"):
-            return f"{refused.detail}."
+        if result.event is None or rejection.detail.startswith("append()"):
+            return f"{rejection.detail}."
         available = self.definition.events_by_state[state]
-        why = refusals.explain(refused.reason, refused.detail, result.event, available)
-        if refused.reason is RejectReason.NO_TRANSITION:
+        why = rejections.explain(rejection.reason, rejection.detail, result.event, available)
+        if rejection.reason is RejectReason.NO_TRANSITION:
             why = why.replace("Send one of", "Return one of")
         return f"the action returned the event {result.event!r}, which {state!r} cannot take. {why}"
 

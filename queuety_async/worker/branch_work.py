@@ -1,6 +1,6 @@
 """An attempt of one branch of a workflow's fan-out.
 
-Its ref is "run/w<ticket>.<seat>.<failures>.<attempts>" (`lua/lib/fans.lua`).
+Its ref is "run/w<permit>.<seat>.<failures>.<attempts>" (`lua/lib/fans.lua`).
 """
 
 import asyncio
@@ -57,10 +57,10 @@ class BranchWork(StepWork):
 
     async def perform(self) -> None:
         self.run_id, _, ending = self.ref.partition("/w")
-        self.ticket, self._seat, self.failures, attempts = map(int, ending.split("."))
+        self.permit, self._seat, self.failures, attempts = map(int, ending.split("."))
         self.number, self._remembered = attempts + self.lost + 1, list[str]()
         loaded, shared = await asyncio.gather(
-            actions.load(self.shard, self.run_id, self.ticket, False, self.lost > 0), self._share()
+            actions.load(self.shard, self.run_id, self.permit, False, self.lost > 0), self._share()
         )
         if type(loaded) is not Loaded or shared is None:
             # The fan-out is over, or is draining and waits to hear of this branch.
@@ -91,7 +91,7 @@ class BranchWork(StepWork):
 
     async def _read_shared(self) -> _Shared | None:
         runtime = self.shift.runtime
-        loaded = await actions.load(self.shard, self.run_id, self.ticket, True, begun=True)
+        loaded = await actions.load(self.shard, self.run_id, self.permit, True, begun=True)
         if type(loaded) is not Loaded:
             return None
         definition = await runtime.definition(self.shard, loaded.definition)
@@ -103,7 +103,7 @@ class BranchWork(StepWork):
     async def _run_built_in(self) -> None:
         subject = self._shared.subjects[self._index]
         if self.stage.step.type != "start_workflows":
-            listener = Listener(self.run_id, ticket=self.ticket, index=self._index)
+            listener = Listener(self.run_id, permit=self.permit, index=self._index)
             return await self._end(BranchEnding(effects=[Effect("listen", subject, listener)]))
         try:
             start = await children.start_for_item(self.stage, self._index, subject)

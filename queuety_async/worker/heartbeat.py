@@ -4,8 +4,6 @@ import asyncio
 import os
 import socket
 
-import structlog
-
 from queuety_async.model import codec
 from queuety_async.model.job_records import WorkerInfo
 from queuety_async.model.records import moment
@@ -14,8 +12,6 @@ from queuety_async.store.shard import Shard
 from queuety_async.worker.alarm import Alarm
 from queuety_async.worker.claiming import Claimer
 from queuety_async.worker.shift import Shift
-
-log = structlog.get_logger("queuety_async")
 
 _RECHECK_SECONDS = 10
 
@@ -82,20 +78,3 @@ class Heartbeat:
         for work, wanted in zip(mine, answers, strict=True):
             if not wanted:
                 work.stop("revoked")
-
-
-async def report_blocked_loop(shift: Shift) -> None:
-    """Say so when the event loop stalls for long enough to put heartbeats at risk."""
-    interval = min(shift.settings.heartbeat, 1)
-    while True:
-        due = shift.loop.time() + interval
-        await asyncio.sleep(interval)
-        if (late := shift.loop.time() - due) > interval:
-            running = (work.handler.name for works in shift.lingering.values() for work in works)
-            log.warning(
-                "event_loop_blocked",
-                seconds=round(late, 2),
-                lease=shift.settings.lease_ms / 1000,
-                recent_handlers=sorted({*shift.slow_handlers, *running})[:20],
-                advice="an async handler must not block; make it a plain `def` to use a thread",
-            )

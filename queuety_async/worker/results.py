@@ -6,16 +6,16 @@ from typing import Any
 from queuety_async.model import checks, codec
 from queuety_async.model.errors import InvalidValue
 from queuety_async.model.updates import Changes, public_updates, to_changes
-from queuety_async.store.actions import Result
+from queuety_async.store.actions import ActionResult
 
 _WHAT = "the action's result"
 
 
-def to_result(returned: Any) -> Result:
+def to_result(returned: Any) -> ActionResult:
     if returned is None:
-        return Result(Changes())
+        return ActionResult(Changes())
     if isinstance(returned, str):
-        return Result(Changes(), checks.name(returned, "the event that the action returned"))
+        return ActionResult(Changes(), checks.name(returned, "the event that the action returned"))
     if type(returned) is not dict and not isinstance(returned, Mapping):
         if codec.attributes(returned) is None:
             raise InvalidValue(
@@ -23,7 +23,7 @@ def to_result(returned: Any) -> Result:
                 f"not {checks.shown(returned)}."
             )
         returned = codec.as_object(returned, _WHAT)
-    result = Result(to_changes(public_updates(returned), _WHAT))
+    result = ActionResult(to_changes(public_updates(returned), _WHAT))
     if returned.get("_event") is not None:
         result.event = checks.name(returned["_event"], "_event")
         if returned.get("_event_payload") is not None:

@@ -8,7 +8,7 @@ from queuety_async.kernel.verdicts import LacksCode
 from queuety_async.model import codec, policy
 from queuety_async.model.errors import MachineNotFound, StoreError
 from queuety_async.store import workflows
-from queuety_async.store.actions import Result
+from queuety_async.store.actions import ActionResult
 from queuety_async.store.messages import Committed
 from queuety_async.worker.action_work import ActionWork
 from queuety_async.workflows.dispatching import prepare
@@ -31,7 +31,7 @@ class StepWork(ActionWork):
                 raise crashed
             plan = await prepare(stage)
             self.quiet = not stage.shows_start
-            if isinstance(plan, Result):
+            if isinstance(plan, ActionResult):
                 plan.carrier = plan.carrier or self.loaded.carrier or None
                 await self.leave_budget_lines()
                 return await self.commit(plan)
@@ -50,7 +50,7 @@ class StepWork(ActionWork):
         self._plan = plan
         return await self.attempt()
 
-    async def commit(self, result: Result) -> None:
+    async def commit(self, result: ActionResult) -> None:
         pages, assigned = self.stage.pages, result.changes.assign
         assigned[1::2] = map(pages.set_aside, assigned[1::2])
         unwritten = list(pages.unwritten())
@@ -75,5 +75,5 @@ class StepWork(ActionWork):
         amounts = cost.values() if isinstance(cost, Mapping) else [1 if cost is None else cost]
         return sum(policy.cost_units(amount, "the cost") for amount in amounts)
 
-    def result_of(self, returned: Any) -> Result:
+    def result_of(self, returned: Any) -> ActionResult:
         return self._plan.finish(returned, self.declared_cost())

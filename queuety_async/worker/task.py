@@ -9,7 +9,7 @@ from queuety_async.kernel.failures import WorkerCrashed
 from queuety_async.model import limits
 from queuety_async.store import budgets, tasks
 from queuety_async.store.keys import handler_queue, lane_name, split_queue
-from queuety_async.store.messages import LeaseLost, Outcome
+from queuety_async.store.messages import LeaseLost, TaggedReply
 from queuety_async.store.shard import Shard
 from queuety_async.worker.shift import Shift
 
@@ -101,8 +101,8 @@ class Task:
             # A task that is cancelled before its first step never reaches its `finally`.
             self.runner.add_done_callback(lambda _: self.leave())
 
-    def notice(self, outcome: Outcome) -> None:
-        if type(outcome) is LeaseLost:
+    def notice(self, reply: TaggedReply) -> None:
+        if type(reply) is LeaseLost:
             log.warning("late_result_refused", task=self.ref)
             self.shift.lose_lease(self.token)
 

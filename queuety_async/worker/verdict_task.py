@@ -26,11 +26,11 @@ class VerdictTask(Task):
     async def _judge(self, question: Question) -> Verdict:
         if crashed := self.condemnation():
             self.lost = 0
-            return verdicts.refusal(
+            return verdicts.rejection(
                 question, RejectReason.GUARD_FAILED, f"WorkerCrashed: {crashed}"
             )
         try:
             async with asyncio.timeout(DEFAULT_TIMEOUT_MS / 1000):
                 return await verdicts.judge(self.shift.runtime, self.shard, question)
         except TimeoutError:
-            return verdicts.refusal(question, RejectReason.GUARD_FAILED, "TimeoutError")
+            return verdicts.rejection(question, RejectReason.GUARD_FAILED, "TimeoutError")

@@ -34,7 +34,7 @@ from queuety_async.model.policy import (
     group_budget,
 )
 from queuety_async.store import budgets
-from queuety_async.store.messages import Committed, Effect, Outcome
+from queuety_async.store.messages import Committed, Effect, TaggedReply
 from queuety_async.worker import admission
 from queuety_async.worker.task import Task
 
@@ -214,10 +214,10 @@ class Work(Task):
             self._timer = self.shift.loop.call_later(_CANCEL_AGAIN_SECONDS, self.stop, reason)
             self.runner.cancel()
 
-    def check_written(self, outcome: Outcome) -> None:
+    def check_written(self, reply: TaggedReply) -> None:
         """For `ctx`'s writes: a handler that is fenced off must not go on as if it were not."""
-        if type(outcome) is not Committed:
-            self.notice(outcome)
+        if type(reply) is not Committed:
+            self.notice(reply)
             self._stopped = "revoked"
             raise AttemptStopped(f"{self.handler.title} was interrupted, or lost its lease.")
 
@@ -232,6 +232,10 @@ class Work(Task):
     async def _handle(self, error: BaseException) -> None:
         if self._stopped == "timeout":
             error = TimeoutError(f"the attempt took longer than its timeout of {self.timeout:g} s")
+        elif type(error) is TypeError and "await" in str(error) and self.ctx and self.ctx._effects:
+            error.args = (
+                f"{error}. If that was ctx.send, ctx.start or ctx.enqueue, omit `await`.",
+            )
         if isinstance(error, RetryAfter):
             try:
                 return await self._retry_after(error)

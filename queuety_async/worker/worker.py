@@ -19,8 +19,9 @@ from queuety_async.store.background import detached, stop
 from queuety_async.store.hints import WorkHint
 from queuety_async.store.upkeep import evict
 from queuety_async.worker import memory
+from queuety_async.worker.blocked_loop import report_blocked_loop
 from queuety_async.worker.claiming import Claimer
-from queuety_async.worker.heartbeat import Heartbeat, report_blocked_loop
+from queuety_async.worker.heartbeat import Heartbeat
 from queuety_async.worker.scheduling import Scheduler
 from queuety_async.worker.settings import WorkerSettings
 from queuety_async.worker.shift import Shift

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 
 from queuety_async.kernel.handlers import Handler
-from queuety_async.store.actions import Result
+from queuety_async.store.actions import ActionResult
 from queuety_async.workflows import fan_out, joins, unwinding, waits
 from queuety_async.workflows.places import FAN_OUTS
 from queuety_async.workflows.stage import Call, Stage
@@ -18,7 +18,7 @@ async def _call_step(stage: Stage) -> Call:
 
 
 # By the step's type for the state in which it starts, and otherwise by the state's role.
-_ACTIONS: dict[str, Callable[[Stage], Awaitable[Result | Call]]] = {
+_ACTIONS: dict[str, Callable[[Stage], Awaitable[ActionResult | Call]]] = {
     "single": _call_step,
     "signal": waits.collect,
     "repeat": waits.repeat,
@@ -33,7 +33,7 @@ _ACTIONS: dict[str, Callable[[Stage], Awaitable[Result | Call]]] = {
 }
 
 
-def prepare(stage: Stage) -> Awaitable[Result | Call]:
+def prepare(stage: Stage) -> Awaitable[ActionResult | Call]:
     """Gives what to commit, or asks for the state's handler to be called."""
     role = stage.place.role
     return _ACTIONS[stage.step.type if role == "start" else role](stage)

@@ -17,7 +17,7 @@ from queuety_async.model.errors import Permanent
 from queuety_async.model.policy import Policy
 from queuety_async.model.steps import Step
 from queuety_async.store import runs
-from queuety_async.store.actions import Fan, Result
+from queuety_async.store.actions import ActionResult, Fan
 from queuety_async.store.keys import lane_name
 from queuety_async.workflows import children
 from queuety_async.workflows.places import state_name
@@ -139,7 +139,7 @@ async def _check_exists(stage: Stage, run_id: str) -> None:
         raise Permanent(f"the step {stage.step.name!r} waits for {run_id!r}, which is unknown.")
 
 
-async def open_fan(stage: Stage) -> Result:
+async def open_fan(stage: Stage) -> ActionResult:
     """After a retry, only the branches that have not succeeded run."""
     await stage.read()
     step, stage.shows_start = stage.step, True

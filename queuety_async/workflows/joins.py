@@ -9,7 +9,7 @@ from queuety_async.model import codec
 from queuety_async.model.errors import Permanent
 from queuety_async.model.timeline import branch_id
 from queuety_async.model.updates import REMOVE, Append, append
-from queuety_async.store.actions import Result
+from queuety_async.store.actions import ActionResult
 from queuety_async.workflows import fan_out
 from queuety_async.workflows.fan_out import Ended
 from queuety_async.workflows.stage import Call, Stage, apply, check_guardrail
@@ -122,7 +122,7 @@ async def state_left_by_some(stage: Stage) -> dict[str, Any] | None:
     return apply(stage.state, codec.public(_GATHER[stage.step.type](branches)))
 
 
-async def join(stage: Stage) -> Result | Call:
+async def join(stage: Stage) -> ActionResult | Call:
     step, branches = stage.step, await _read(stage)
     met = len(branches.succeeded) >= fan_out.needed(step, len(branches.subjects))
     cancelling = stage.loaded.cancelling

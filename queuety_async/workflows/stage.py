@@ -24,7 +24,7 @@ from queuety_async.model.errors import InvalidValue, Permanent
 from queuety_async.model.steps import Step
 from queuety_async.model.table import Definition
 from queuety_async.model.updates import REMOVE, Append, Changes, public_updates, to_changes
-from queuety_async.store.actions import Loaded, Result
+from queuety_async.store.actions import ActionResult, Loaded
 from queuety_async.store.shard import Shard
 from queuety_async.workflows.places import place_of, start_of
 
@@ -40,7 +40,7 @@ class Call:
     """The state's handler must run. `finish` takes what it returned, and its cost."""
 
     offered: dict[str, Any]
-    finish: Callable[[Any, int], Result]
+    finish: Callable[[Any, int], ActionResult]
 
 
 def step_output(returned: Any) -> Mapping[str, Any]:
@@ -155,20 +155,20 @@ class Stage:
 
     def go(
         self, state: str, private: Mapping[str, Any] | None = None, quiet: bool = True
-    ) -> Result:
+    ) -> ActionResult:
         """Move on without finishing a step."""
-        return Result(trusted_changes(private or {}), target=state, quiet=quiet)
+        return ActionResult(trusted_changes(private or {}), target=state, quiet=quiet)
 
     def owing(self, state: Mapping[str, Any]) -> list[Any]:
         """The update of `_undo` for a step that left this state."""
         return [self.index, self.pages.add(codec.unlimited_text([state, self.data.get("_undo")]))]
 
-    def start_again(self) -> Result:
+    def start_again(self) -> ActionResult:
         return self.go(start_of(self.outline.steps, self.index))
 
     def done_with(
         self, returned: Any, cost: int, gathered: Mapping[str, Any] | None = None
-    ) -> Result:
+    ) -> ActionResult:
         """Finish the step with what a handler returned, on top of what the step gathered."""
         output = step_output(returned)
         updates = public_updates(output)
@@ -178,7 +178,7 @@ class Stage:
 
     def done(
         self, updates: Mapping[str, Any], jump: str | None = None, cost: int = 0, started: int = 0
-    ) -> Result:
+    ) -> ActionResult:
         """Finish a built-in step. Its `updates` came out of the store, and may be private."""
         return self._finish(updates, {}, Changes(), jump, cost, started)
 
@@ -190,7 +190,7 @@ class Stage:
         jump: Any,
         cost: int,
         started: int,
-    ) -> Result:
+    ) -> ActionResult:
         own = dict(gathered) | {key: REMOVE for key in ("_fan", "_child") if key in self.data}
         if "_open" in self.data and "_open" not in own:
             still_open = [k for k in self.data["_open"] if k not in gathered and k not in updates]
@@ -207,7 +207,7 @@ class Stage:
         merged = Changes(
             mine.assign + changes.assign, mine.extend + changes.extend, mine.remove + changes.remove
         )
-        return Result(merged, target=start_of(self.outline.steps, self._next(jump)))
+        return ActionResult(merged, target=start_of(self.outline.steps, self._next(jump)))
 
     def _charge(self, after: Mapping[str, Any], cost: int, started: int) -> dict[str, int]:
         added = {"transitions": 1, "cost_units": cost, "started_workflows": started}

@@ -86,14 +86,14 @@ async def _wait(
         ended = await fan_out.outcomes(runtime, view.id, data["_fan"]) if "_fan" in data else {}
         matched = [awaited[index] for index, each in ended.items() if each.succeeded]
         failed = [awaited[index] for index, each in ended.items() if not each.succeeded]
-    settled = {*matched, *failed}
+    over = {*matched, *failed}
     return {
         "wait_type": "signal" if step.type == "signal" else "workflow",
         "wait_mode": step.mode,
         "waiting_for": awaited,
         "wait_details": {
             "matched": matched,
-            "remaining": [each for each in awaited if each not in settled],
+            "remaining": [each for each in awaited if each not in over],
             "failed": failed,
             "quorum": step.quorum,
             "result_key": step.result_key,

@@ -3,7 +3,7 @@
 from typing import Any
 
 from queuety_async.model import codec
-from queuety_async.store.actions import Result
+from queuety_async.store.actions import ActionResult
 from queuety_async.workflows import joins
 from queuety_async.workflows.places import state_name
 from queuety_async.workflows.stage import Call, Stage
@@ -12,7 +12,7 @@ _UNWIND = state_name(None, "unwind")
 _DEADLINE = {"message": "Deadline exceeded", "class": "DeadlineExceeded", "trace": ""}
 
 
-async def leave_step(stage: Stage) -> Result:
+async def leave_step(stage: Stage) -> ActionResult:
     """Record where and why the run is ending."""
     role, outline = stage.place.role, stage.outline
     errors = {"deadline": _DEADLINE, "error": codec.from_fields(stage.loaded.payload)}
@@ -31,7 +31,7 @@ async def leave_step(stage: Stage) -> Result:
     return stage.go(state_name(None, "on_deadline") if hooked else _UNWIND, private)
 
 
-def _onward(stage: Stage, private: dict[str, Any], quiet: bool) -> Result:
+def _onward(stage: Stage, private: dict[str, Any], quiet: bool) -> ActionResult:
     stage.data |= private
     ending, owed = stage.data["_ending"], stage.data.get("_undo")
     if owed and ending["compensate"]:
@@ -42,7 +42,7 @@ def _onward(stage: Stage, private: dict[str, Any], quiet: bool) -> Result:
     return result
 
 
-async def unwind(stage: Stage) -> Result:
+async def unwind(stage: Stage) -> ActionResult:
     return _onward(stage, {}, quiet=True)
 
 

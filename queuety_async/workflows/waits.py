@@ -8,7 +8,7 @@ from queuety_async.model import checks, codec
 from queuety_async.model.enums import RejectReason
 from queuety_async.model.errors import Permanent
 from queuety_async.model.updates import Changes
-from queuety_async.store.actions import Consumed, Result
+from queuety_async.store.actions import ActionResult, Consumed
 from queuety_async.workflows import mail, signals
 from queuety_async.workflows.stage import Stage
 
@@ -19,7 +19,7 @@ class WaitTimedOut(Permanent):
     pass
 
 
-async def _take_signals(stage: Stage, visit: int, before_ms: int | None) -> Result:
+async def _take_signals(stage: Stage, visit: int, before_ms: int | None) -> ActionResult:
     step, run_id, key = stage.step, stage.run_id, stage.step.correlation_key
     if key is not None:
         await stage.read([key])
@@ -30,7 +30,7 @@ async def _take_signals(stage: Stage, visit: int, before_ms: int | None) -> Resu
             f"signal could ever match.{checks.near_match(key, stage.state)}"
         )
     found = await mail.find(stage.shard, run_id, step, stage.data, visit, before_ms, stage.read)
-    result = Result(Changes(), seen=found.seen, quiet=True)
+    result = ActionResult(Changes(), seen=found.seen, quiet=True)
     if taken := signals.satisfying(step, found.by_name):
         stage.shows_start = True
         opened = signals.open_keys(step, stage.data, taken)
@@ -45,11 +45,11 @@ async def _take_signals(stage: Stage, visit: int, before_ms: int | None) -> Resu
     return result
 
 
-async def collect(stage: Stage) -> Result:
+async def collect(stage: Stage) -> ActionResult:
     return await _take_signals(stage, stage.loaded.visit, None)
 
 
-async def time_out(stage: Stage) -> Result:
+async def time_out(stage: Stage) -> ActionResult:
     step = stage.step
     if stage.is_retried:
         return stage.start_again()
@@ -64,7 +64,7 @@ async def time_out(stage: Stage) -> Result:
     return stage.done({}, step.target)
 
 
-async def wake(stage: Stage) -> Result:
+async def wake(stage: Stage) -> ActionResult:
     return stage.done({})
 
 
@@ -87,7 +87,7 @@ async def _holds(stage: Stage) -> bool:
     return await ask_guard(runtime, guard, offered, stage.run_id, stage.loaded.visit)
 
 
-async def repeat(stage: Stage) -> Result:
+async def repeat(stage: Stage) -> ActionResult:
     step, stage.shows_start = stage.step, True
     if await _holds(stage) == step.until:
         return stage.done({})

@@ -5,7 +5,7 @@ from queuety_async.store import script
 SABOTAGES = {
     "fencing": {
         "if not leases.holds(attempt.token) then": "if false then",
-        "run.ticket == attempt.ticket": "true",
+        "run.permit == attempt.permit": "true",
     },
     "deduplication": {"batch.earlier = last_results": "batch.earlier = nil"},
     "budgets": {'return "concurrency"': "return nil"},

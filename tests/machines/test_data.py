@@ -1,5 +1,6 @@
 from datetime import UTC, datetime
 from decimal import Decimal
+from enum import Enum
 from uuid import UUID
 
 import msgspec
@@ -132,3 +133,17 @@ async def test_names_and_keys_may_hold_the_marks_that_redis_and_lua_use(h):
     await h.drain()
     (row,) = await h.app.list_machines(name=odd, version=odd)
     assert (row.id, row.idempotency_key, row.visit) == (receipt.machine_id, odd, 3)
+
+
+async def test_the_longest_integers_come_back_and_longer_ones_are_refused(app):
+    machine, longest = app.machine("m").state("done", "completed"), 10**limits.DIGITS - 1
+    state = {"high": longest, "low": -longest}
+    assert (await app.machine_status(await machine.dispatch(state))).state == state
+    with pytest.raises(InvalidValue, match=r"more than 4,000 digits, at `\$.n`"):
+        await machine.dispatch({"n": -(10**4299)})
+
+
+async def test_an_enum_is_refused_if_json_cannot_hold_its_value(app):
+    unknown = Enum("Reading", {"UNKNOWN": float("nan")}).UNKNOWN
+    with pytest.raises(InvalidValue, match="nan is not a JSON number"):
+        await app.machine("m").state("done", "completed").dispatch({"reading": unknown})

@@ -3,7 +3,7 @@
 "use strict";
 
 const POLL_MS = 3000;
-const SETTLE_MS = 200;
+const REFRESH_MS = 200;
 const LONGEST_STREAMED = 20000;
 const find = (selector, within = document) => within.querySelector(selector);
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
@@ -80,7 +80,7 @@ async function poll() {
 // One run
 
 let source = null;
-let settling = null;
+let refreshing = null;
 let streamedBy = "";
 
 function showRun(before) {
@@ -120,7 +120,7 @@ function listen() {
   for (const last of ["end", "refused", "error"]) {
     source.addEventListener(last, () => {
       if (last !== "error" || source.readyState === EventSource.CLOSED) hangUp();
-      refreshSoon(last === "end" ? SETTLE_MS : POLL_MS);
+      refreshSoon(last === "end" ? REFRESH_MS : POLL_MS);
     });
   }
 }
@@ -131,9 +131,9 @@ function hangUp() {
   hideChunks();
 }
 
-function refreshSoon(ms = SETTLE_MS) {
-  settling ??= pause(ms).then(() => {
-    settling = null;
+function refreshSoon(ms = REFRESH_MS) {
+  refreshing ??= pause(ms).then(() => {
+    refreshing = null;
     refresh();
   });
 }

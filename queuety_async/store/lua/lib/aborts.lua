@@ -11,7 +11,7 @@ function aborts.go(run, target, reason)
   use("transitions").take(run, { event = reason, payload = {} }, target)
 end
 
--- For a run whose action has just let go of its ticket without moving on.
+-- For a run whose action has just let go of its permit without moving on.
 function aborts.go_on(run)
   lifecycle.close_action(run)
   aborts.go(run, run.more.aborting, "cancelled")
@@ -20,7 +20,7 @@ end
 -- Returns false if the run has already ended for good.
 function aborts.cancel(run)
   local row, more = runs.row(run), run.more
-  if runs.has_ended(run) and not runs.is_stalled(run) then
+  if runs.has_ended(run) and not runs.is_retryable(run) then
     return false
   elseif row.unwinding and runs.has_ended(run) then
     -- To end here would leave compensations owed for ever, so the one that gave up runs again.
@@ -36,7 +36,7 @@ function aborts.cancel(run)
   end
   timeline.note(run, { "status", "cancelling" })
   lifecycle.cancel_children(run)
-  if not row.patient or run.ticket == 0 then
+  if not row.patient or run.permit == 0 then
     aborts.go(run, row.on_cancel, "cancelled")
     return true
   end

@@ -1,6 +1,6 @@
 -- The fence around everything that an attempt of an action writes.
 --
--- An attempt is {token, lane, entry, id, ticket, number, elapsed_us, quiet, branch}. A `quiet`
+-- An attempt is {token, lane, entry, id, permit, number, elapsed_us, quiet, branch}. A `quiet`
 -- one's start is no event. A branch's start is not noted at all.
 local leases, commits, timeline = use("leases"), use("commits"), use("timeline")
 local attempts = {}
@@ -11,7 +11,7 @@ function attempts.open(attempt)
     return nil, "lease_lost"
   end
   local run = commits.open(attempt.id)
-  if run and run.ticket == attempt.ticket then
+  if run and run.permit == attempt.permit then
     return run
   end
   return nil, "stale"

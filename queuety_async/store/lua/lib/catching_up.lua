@@ -53,7 +53,7 @@ local function try(run, letter, verdict)
   if busy then
     candidates = routing.interrupts(row, letter.event)
   end
-  local outcome, reason, detail = "refused", "no_transition", ""
+  local outcome, reason, detail = "rejected", "no_transition", ""
   if letter.visit and letter.visit ~= run.visit then
     return outcome, "stale_visit", tostring(run.visit)
   elseif candidates then
@@ -61,7 +61,7 @@ local function try(run, letter, verdict)
   elseif not busy and routing.defers(row, letter.event) then
     return "queue"
   end
-  if busy and outcome == "refused" then
+  if busy and outcome == "rejected" then
     local route, why = routing.while_busy(run, letter)
     if route == "queue" then
       return route

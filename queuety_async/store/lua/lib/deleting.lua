@@ -3,7 +3,7 @@ local batch, lifecycle, runs = use("batch"), use("lifecycle"), use("runs")
 
 return function(run)
   run.deleted = true
-  if not runs.has_ended(run) or runs.is_stalled(run) then
+  if not runs.has_ended(run) or runs.is_retryable(run) then
     lifecycle.cancel(run)
   end
   run.more.expires = nil

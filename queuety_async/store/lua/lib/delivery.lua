@@ -2,13 +2,13 @@
 --
 -- The reply is what Python's `Delivery` decodes:
 --   {"applied" | "queued" | "duplicate", id of the "received" event}
---   {"refused", reason, detail, view}
+--   {"rejected", reason, detail, view}
 --   {"question", question}    nothing is written; come back with a verdict
 local routing, runs, commits = use("routing"), use("runs"), use("commits")
 local timeline, transitions = use("timeline"), use("transitions")
 local delivery = {}
 
-local function refuse(run, letter, reason, detail, attended)
+local function reject(run, letter, reason, detail, attended)
   detail = detail or ""
   -- A run that was only made for this event is not kept, and an ended one logs no strangers.
   if not run.new then
@@ -20,7 +20,7 @@ local function refuse(run, letter, reason, detail, attended)
     end
     runs.save(run)
   end
-  return { "refused", reason, detail, runs.view(run) }
+  return { "rejected", reason, detail, runs.view(run) }
 end
 
 local function is_full(run, letter)
@@ -36,29 +36,29 @@ function delivery.receive(run, letter, attended, can_judge, verdict)
   end
   local route, subject, detail = routing.route(run, letter)
   if subject == "ended" then
-    return refuse(run, letter, subject, detail, attended)
+    return reject(run, letter, subject, detail, attended)
   elseif (route == "queue" or route == "postpone") and is_full(run, letter) then
-    return refuse(run, letter, "mailbox_full", "", attended)
+    return reject(run, letter, "mailbox_full", "", attended)
   end
   letter.number = timeline.note(run, { "received", letter.event, letter.payload, letter.id or "" })
   if letter.visit and letter.visit ~= run.visit then
-    route, subject, detail = "refuse", "stale_visit", tostring(run.visit)
+    route, subject, detail = "rejected", "stale_visit", tostring(run.visit)
   elseif route == "try" or route == "interrupt" then
     local interrupting = route == "interrupt"
     route, subject, detail = transitions.try(run, letter, subject, verdict)
     if route == "question" and can_judge then
       return { "question", transitions.question(run, letter, subject, verdict) }, true
     elseif route == "question" and is_full(run, letter) then
-      route, subject = "refuse", "mailbox_full"
-    elseif route == "refused" and interrupting and run.status == "running" then
+      route, subject = "rejected", "mailbox_full"
+    elseif route == "rejected" and interrupting and run.status == "running" then
       route = routing.while_busy(run, letter)
-    elseif route == "refused" and interrupting and not is_full(run, letter) then
+    elseif route == "rejected" and interrupting and not is_full(run, letter) then
       -- The run is blocked. In its turn, a transition that is no interrupt may take the letter.
       route = "postpone"
     end
   end
-  if route == "refuse" or route == "refused" then
-    return refuse(run, letter, subject, detail, attended)
+  if route == "rejected" then
+    return reject(run, letter, subject, detail, attended)
   end
   if id_field then
     runs.side_set(run, id_field, letter.number)

@@ -44,7 +44,7 @@ end
 function kinds.report(id, report)
   local fans, commits = use("fans"), use("commits")
   local run = commits.open(id)
-  if run and run.ticket == report.ticket then
+  if run and run.permit == report.permit then
     fans.record(run, report.outcome)
     fans.advance(run)
     commits.make(run)

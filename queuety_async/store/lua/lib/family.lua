@@ -1,7 +1,7 @@
 -- Ties between runs. A run's `listeners` are told when it ends; a parent's side hash names
 -- the attached children, which are cancelled with it.
 --
--- A listener is {id, on_done, on_failed, attached}; or {id, ticket, index} if the end is the
+-- A listener is {id, on_done, on_failed, attached}; or {id, permit, index} if the end is the
 -- outcome of a branch of that run (lib/fans).
 local outbox, rosters, runs = use("outbox"), use("rosters"), use("runs")
 local family = {}
@@ -60,7 +60,7 @@ function family.report(listener, id, run, state)
   end
   local outcome = { index = listener.index, status = succeeded and "succeeded" or "failed" }
   outcome.json = json
-  outbox.add("report", listener.id, { ticket = listener.ticket, outcome = outcome })
+  outbox.add("report", listener.id, { permit = listener.permit, outcome = outcome })
 end
 
 -- A run that can be retried ends more than once, and keeps its listeners until the last time.
@@ -82,7 +82,7 @@ function family.announce(run, final)
       event = event, payload = event and payload, carrier = listener.carrier,
       child = run.id, attached = listener.attached, final = final,
     }
-    if listener.ticket then
+    if listener.permit then
       runs.on_save(run, function()
         family.report(listener, run.id, run, state)
       end)

@@ -1,4 +1,4 @@
--- The join counter. A state's action may open a fan: branch tasks that share its ticket.
+-- The join counter. A state's action may open a fan: branch tasks that share its permit.
 --
 -- `run.more.fan` is {total, need, tolerate, allowance, window, lanes, join} and the counts below.
 -- The run moves to the state `join` once `need` branches have succeeded, more than `tolerate` have
@@ -88,7 +88,7 @@ end
 function fans.open(run, fan, carrier)
   fan.launched, fan.active, fan.slots, fan.succeeded, fan.failed = 0, 0, 0, 0, 0
   run.rev, fan.carrier, fan.draining = run.rev + 1, carrier, run.more.aborting ~= nil
-  run.ticket, run.more.fan = run.rev, fan
+  run.permit, run.more.fan = run.rev, fan
   run.writes.cause = cmsgpack.pack("", {}, carrier or "")
   fans.advance(run)
 end

@@ -1,6 +1,6 @@
 -- What happens to a run as it enters a state, starts or loses an action, waits and ends.
 --
--- `run.ticket` names the one task that may commit the current action; 0 means that none may.
+-- `run.permit` names the one task that may commit the current action; 0 means that none may.
 local batch, runs, timeline = use("batch"), use("runs"), use("timeline")
 local lifecycle = {}
 local WORD_BITS = 30
@@ -41,7 +41,7 @@ function lifecycle.mark_waited(run, number)
 end
 
 function lifecycle.ref(run)
-  return string.format(runs.row(run).generated and "%s/w%d" or "%s/%d", run.id, run.ticket)
+  return string.format(runs.row(run).generated and "%s/w%d" or "%s/%d", run.id, run.permit)
 end
 
 function lifecycle.wait(run)
@@ -50,17 +50,17 @@ function lifecycle.wait(run)
   timeline.note(run, WAITING)
 end
 
--- A paused run stays without a ticket until it is resumed.
+-- A paused run stays without a permit until it is resumed.
 function lifecycle.start_action(run)
-  run.status, run.ticket = "running", 0
+  run.status, run.permit = "running", 0
   if not run.more.paused then
     run.rev = run.rev + 1
-    run.ticket = run.rev
-    local row, ticket = runs.row(run), run.ticket
+    run.permit = run.rev
+    local row, permit = runs.row(run), run.permit
     timeline.note_unless(row.generated, run, ENQUEUED)
     runs.on_save(run, function()
-      -- A later step of the same commit may have taken the ticket back.
-      if run.ticket == ticket then
+      -- A later step of the same commit may have taken the permit back.
+      if run.permit == permit then
         use("tasks").push(row.action.lane, lifecycle.ref(run))
       end
     end)
@@ -79,10 +79,10 @@ function lifecycle.close_action(run)
     end
   end
   clear(more, OF_THE_ACTION)
-  run.ticket, run.writes.cause = 0, ""
+  run.permit, run.writes.cause = 0, ""
 end
 
--- Stop the action's task. The caller then takes its ticket back, so a late result is refused.
+-- Stop the action's task. The caller then takes its permit back, so a late result is refused.
 function lifecycle.stop_task(run)
   local lane, ref = runs.row(run).action.lane, lifecycle.ref(run)
   runs.on_save(run, function()
@@ -92,7 +92,7 @@ end
 
 -- Cancel the queued or running action.
 function lifecycle.revoke_action(run, reason)
-  if run.ticket ~= 0 then
+  if run.permit ~= 0 then
     timeline.note(run, { "interrupted", run.more.began or 0, reason })
     lifecycle.stop_task(run)
   end
@@ -129,8 +129,8 @@ function lifecycle.finish(run, status)
 end
 
 -- Fail the run where it stands. It keeps its mailbox and timers, for a retry.
-function lifecycle.stall(run, error_json)
-  run.status, run.rev, run.ticket = "failed", run.rev + 1, 0
+function lifecycle.fail(run, error_json)
+  run.status, run.rev, run.permit = "failed", run.rev + 1, 0
   run.more.error = error_json
   timeline.note(run, { "status", "failed", error_json })
   if run.more.listeners then
@@ -156,7 +156,7 @@ function lifecycle.arrive(run, resting)
   local problem = row.timers and use("deadlines").arm(run)
   if problem then
     run.more.unarmed = true
-    lifecycle.stall(run, cjson.encode({ message = problem, class = "InvalidValue", trace = "" }))
+    lifecycle.fail(run, cjson.encode({ message = problem, class = "InvalidValue", trace = "" }))
   elseif row.action and not resting then
     lifecycle.start_action(run)
   else

@@ -18,7 +18,7 @@ local function is_early(run, event, takers)
 end
 
 -- For a run whose action is queued or running, once no interrupt has taken the event.
--- Returns "queue", or "refuse" and the reason.
+-- Returns "queue", or "rejected" and the reason.
 function routing.while_busy(run, letter)
   local row, event = runs.row(run), letter.event
   if letter.child or routing.defers(row, event) or (row.anywhere and row.anywhere[event]) then
@@ -28,7 +28,7 @@ function routing.while_busy(run, letter)
   if takers and is_early(run, event, takers) then
     return "queue"
   end
-  return "refuse", takers and "busy" or "no_transition"
+  return "rejected", takers and "busy" or "no_transition"
 end
 
 -- The transitions that may cancel the action for this event, if there are any.
@@ -37,14 +37,14 @@ function routing.interrupts(row, event)
 end
 
 -- For a letter that has just come. Returns "try" or "interrupt" with the transitions to try;
--- "queue"; "postpone", to queue it and route it in its turn; or "refuse", reason, detail.
+-- "queue"; "postpone", to queue it and route it in its turn; or "rejected", reason, detail.
 function routing.route(run, letter)
   local row, event, more = runs.row(run), letter.event, run.more
   if runs.has_ended(run) then
-    if runs.is_stalled(run) and (letter.child or routing.defers(row, event)) then
+    if runs.is_retryable(run) and (letter.child or routing.defers(row, event)) then
       return "queue"
     end
-    return "refuse", "ended", run.status
+    return "rejected", "ended", run.status
   end
   local interrupts = routing.interrupts(row, event)
   if interrupts and (run.status == "running" or more.blocked or more.paused) then
@@ -53,11 +53,11 @@ function routing.route(run, letter)
     return routing.while_busy(run, letter)
   elseif (more.blocked or more.paused) and not row.generated then
     local known = letter.child or routing.defers(row, event) or rows.takers(run.definition, event)
-    return known and "postpone" or "refuse", "no_transition"
+    return known and "postpone" or "rejected", "no_transition"
   elseif row.on[event] then
     return "try", row.on[event]
   end
-  return routing.defers(row, event) and "queue" or "refuse", "no_transition"
+  return routing.defers(row, event) and "queue" or "rejected", "no_transition"
 end
 
 return routing

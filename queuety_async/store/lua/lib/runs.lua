@@ -24,7 +24,7 @@ function runs.row(run)
 end
 
 -- Whether it failed in an action, and so can be retried.
-function runs.is_stalled(run)
+function runs.is_retryable(run)
   return run.status == "failed" and not runs.row(run).terminal
 end
 
@@ -69,7 +69,7 @@ function runs.create(id, definition, state)
   return begin_changes({
     id = id, key = batch.prefix .. NAMES.run .. id, new = true,
     definition = definition, stamp = use("stamps").next(),
-    state = state, status = "running", visit = 1, rev = 0, ticket = 0,
+    state = state, status = "running", visit = 1, rev = 0, permit = 0,
     events = 0, saved_events = 0, records = 0, snapshot = 0, weight = 0,
     entered = batch.now, waited = {}, more = {},
   })
@@ -81,13 +81,13 @@ function runs.load(id)
   if not fields[1] then
     return nil
   end
-  local state, status, visit, rev, ticket, events, records, snapshot, weight,
+  local state, status, visit, rev, permit, events, records, snapshot, weight,
     updated, entered_ago, waited, more = cmsgpack.unpack(fields[1])
   local run = {
     id = id, key = key, watchers = fields[3],
     definition = string.sub(fields[2], 1, DEFINITION_ID_LENGTH),
     stamp = string.sub(fields[2], DEFINITION_ID_LENGTH + 1),
-    state = state, status = status, visit = visit, rev = rev, ticket = ticket,
+    state = state, status = status, visit = visit, rev = rev, permit = permit,
     events = events, records = records, snapshot = snapshot, weight = weight,
     updated = updated, entered = updated - entered_ago, waited = waited, more = more,
   }
@@ -175,7 +175,7 @@ function runs.save(run)
     writes.origin = run.definition .. run.stamp
   end
   writes.head = cmsgpack.pack(
-    run.state, run.status, run.visit, run.rev, run.ticket, run.events, run.records,
+    run.state, run.status, run.visit, run.rev, run.permit, run.events, run.records,
     run.snapshot, run.weight, run.updated, run.updated - run.entered, run.waited, run.more
   )
   many.apply(run.key, writes)

@@ -1,6 +1,6 @@
 -- Move tasks between lanes, the timers and the parking lot. A task is in one place at a time.
 --
--- A task is a ref: a job's id, "run/ticket" for an action, or "run/v" for a verdict. One that
+-- A task is a ref: a job's id, "run/permit" for an action, or "run/v" for a verdict. One that
 -- resumes has a history: "workers lost,priority,first entry".
 local batch, lanes = use("batch"), use("lanes")
 local tasks = {}

@@ -91,7 +91,7 @@ local function absorb(run, letter, transition)
   return "merge"
 end
 
--- Returns "applied"; or "refused", reason, detail; or "question", candidate numbers.
+-- Returns "applied"; or "rejected", reason, detail; or "question", candidate numbers.
 -- A letter that is the action's `own` result is not merged.
 function transitions.try(run, letter, candidates, verdict)
   local chosen, extra, reason, detail
@@ -105,7 +105,7 @@ function transitions.try(run, letter, candidates, verdict)
     end
   end
   if not chosen then
-    return "refused", reason, detail
+    return "rejected", reason, detail
   end
   local received = letter.payload
   letter.payload = extra or received
@@ -113,7 +113,7 @@ function transitions.try(run, letter, candidates, verdict)
   merge, reason, detail = absorb(run, letter, chosen)
   if not merge then
     letter.payload = received
-    return "refused", reason, detail
+    return "rejected", reason, detail
   end
   if chosen.interrupt and not letter.own then
     lifecycle.revoke_action(run, letter.event)

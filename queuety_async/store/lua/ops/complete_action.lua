@@ -8,7 +8,7 @@
 -- (lib/mailbox), and store a last `page` (ops/write_page).
 --
 -- Reply  {"committed"}, {"stale"} or {"lease_lost"}
---        {"refused", reason, detail, view} or {"question", question}; nothing written
+--        {"rejected", reason, detail, view} or {"question", question}; nothing written
 local attempts, data, lanes = use("attempts"), use("data"), use("lanes")
 local lifecycle, runs, commits = use("lifecycle"), use("runs"), use("commits")
 local timeline, transitions = use("timeline"), use("transitions")
@@ -20,13 +20,13 @@ local function emit(run, result, verdict)
     carrier = result.carrier, own = true, apart = result.payload ~= nil,
   }
   local candidates = runs.row(run).on[letter.event]
-  local outcome, subject, detail = "refused", "no_transition", ""
+  local outcome, subject, detail = "rejected", "no_transition", ""
   if candidates then
     outcome, subject, detail = transitions.try(run, letter, candidates, verdict)
   end
   if outcome == "question" then
     return { outcome, transitions.question(run, letter, subject, verdict) }
-  elseif outcome == "refused" then
+  elseif outcome == "rejected" then
     return { outcome, subject, detail, runs.view(run) }
   end
 end
@@ -40,7 +40,7 @@ return function(attempt, result, verdict)
   local not_a_list = data.change(run, result.changes)
   if not_a_list then
     local detail = "append() was given for " .. not_a_list .. ", which is not a list"
-    return { "refused", "invalid_payload", detail, runs.view(run) }, true
+    return { "rejected", "invalid_payload", detail, runs.view(run) }, true
   end
   timeline.note_unless(result.quiet, run, {
     "completed", attempt.number, attempt.elapsed_us, result.changes,

@@ -25,14 +25,14 @@ function controls.resume(run)
   end
   run.more.paused = nil
   timeline.note(run, { "status", "resumed" })
-  if run.status == "running" and run.ticket == 0 then
+  if run.status == "running" and run.permit == 0 then
     lifecycle.start_action(run)
   end
   return true
 end
 
 function controls.retry(run)
-  if not runs.is_stalled(run) then
+  if not runs.is_retryable(run) then
     return false
   end
   local more = run.more
@@ -57,7 +57,7 @@ return function(id, control, ended_before)
   local allowed
   if control == "delete" then
     allowed = not ended_before
-      or (runs.has_ended(run) and not runs.is_stalled(run) and run.updated <= ended_before)
+      or (runs.has_ended(run) and not runs.is_retryable(run) and run.updated <= ended_before)
     local view = runs.view(run)
     if allowed then
       use("deleting")(run)

@@ -30,7 +30,7 @@ return function(attempt, failure)
     lifecycle.close_action(run)
     use("transitions").take(run, { event = "error", payload = failure.error_fields }, row.on_error)
   else
-    lifecycle.stall(run, failure.error)
+    lifecycle.fail(run, failure.error)
   end
   commits.make(run)
   use("lanes").finish(attempt.lane, attempt.entry)

@@ -6,9 +6,9 @@
 --        whether it is being cancelled}; {"paused"} if it must not start; or {"stale"}
 local commits, documents, runs = use("commits"), use("documents"), use("runs")
 
-return function(id, ticket, with_state, begun)
+return function(id, permit, with_state, begun)
   local run = commits.open(id)
-  if not run or run.ticket ~= ticket then
+  if not run or run.permit ~= permit then
     return { "stale" }, true
   end
   local more = run.more

@@ -40,12 +40,12 @@ return function(id, plan)
   local run = commits.open(id)
   if not run or run.rev ~= plan.rev then
     return { "changed" }
-  elseif run.ticket ~= 0 then
+  elseif run.permit ~= 0 then
     if not is_only_queued(run) then
       return { "refused", "its action is in flight; try again when the machine waits" }
     end
     lifecycle.stop_task(run)
-    run.ticket = 0
+    run.permit = 0
   end
   local row = use("rows").find(plan.definition, plan.state)
   if not row then

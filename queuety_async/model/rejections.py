@@ -1,4 +1,4 @@
-"""Say why an event was refused, and what to do about it."""
+"""Say why an event was rejected, and what to do about it."""
 
 from collections.abc import Sequence
 
