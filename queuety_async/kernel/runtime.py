@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 from weakref import WeakValueDictionary
 
 from queuety_async.kernel.registry import Registry
+from queuety_async.kernel.sightings import Sightings
 from queuety_async.model.errors import ConfigurationError, MachineNotFound, StoreError
 from queuety_async.model.table import Definition
 from queuety_async.store import definitions
@@ -41,6 +42,7 @@ class Runtime:
         self.builders: dict[str, Startable] = {}
         self.compiled: dict[Hashable, Definition] = {}
         self.definitions: dict[str, Definition] = {}
+        self.sightings = Sightings()
         self.verdict_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         # This process's workers write their statistics through these before any are read.
         self.statistics_writers: list[Callable[[], Awaitable[None]]] = []

@@ -55,7 +55,11 @@ async def start(
 
 async def send(runtime: Runtime, run_id: str, letter: Letter) -> Receipt:
     shard = runtime.shard_of_run(run_id)
-    reply: Any = await runs.send(shard, run_id, letter, runtime.registry.can_judge, None)
+    reply: Any
+    if question := runtime.sightings.question(run_id, letter):
+        reply = Asked(question)
+    else:
+        reply = await runs.send(shard, run_id, letter, runtime.registry.can_judge, None)
     if type(reply) is Asked:
         reply = await _answer(runtime, shard, reply, partial(runs.send, shard, run_id, letter))
     if type(reply) is Applied:

@@ -32,6 +32,8 @@ async def read_state(shard: Shard, run_id: str, keys: Iterable[str] | None) -> s
 async def status_of(runtime: Runtime, shard: Shard, view: RunView) -> MachineStatus:
     definition = await runtime.definition(shard, view.definition)
     check_is_machine(view.id, definition)
+    if runtime.registry.can_judge:
+        runtime.sightings.add(view, definition)
     return to_status(view, definition)
 
 

@@ -118,6 +118,21 @@ class Definition(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
             for state in self.states
         }
 
+    @cached_property
+    def always_asked(self) -> dict[str, dict[str, list[int]]]:
+        """By state and event, the numbers of the transitions, where Python alone chooses."""
+        found: dict[str, dict[str, list[int]]] = {}
+        for state in self.states:
+            by_event: dict[str, dict[int, Transition]] = {}
+            for number, each in enumerate(state.transitions):
+                by_event.setdefault(each.event, {})[number] = each
+            for event, candidates in by_event.items():
+                first = candidates[min(candidates)]
+                plain = not any(each.when or each.interrupt for each in candidates.values())
+                if plain and (first.guard or first.schema):
+                    found.setdefault(state.name, {})[event] = list(candidates)
+        return found
+
 
 @lru_cache(maxsize=256)
 def read_definition(document: str) -> Definition:

@@ -1,9 +1,11 @@
 import asyncio
+from unittest.mock import patch
 
 import msgspec
 import pytest
 
 from queuety_async import MachineNotFound, when
+from queuety_async.store import runs
 from tests.machines.support import data, events, path, place, rejected, undelivered
 
 N, S = when.payload("n"), when.state("s")
@@ -205,3 +207,37 @@ async def test_append_to_keeps_each_payload_in_a_list_that_senders_cannot_replac
         await app.machine_event(machine_id, "y")
     refunds = [{"amount": 1, "reason": "r"}, {"amount": 2, "reason": "r"}]
     assert await data(app, machine_id) == {"name": "n", "refunds": refunds}
+
+
+def has_funds(state, event_payload):
+    return state["funds"] >= event_payload["amount"]
+
+
+def account(app):
+    machine = app.machine("account").state("open").on("set", None, overwrite="funds")
+    machine = machine.on("pay", "paid", has_funds).on("pay", "declined")
+    return machine.state("paid", "completed").state("declined", "failed")
+
+
+@pytest.mark.parametrize(("amount", "ending"), [(5, "paid"), (50, "declined")])
+async def test_a_sender_that_just_read_the_machine_sends_its_verdict_along(
+    app, monkeypatch, amount, ending
+):
+    monkeypatch.setattr("queuety_async.kernel.sightings._KEPT_SECONDS", 3600)
+    machine_id = await account(app).dispatch({"funds": 10})
+    await app.machine_status(machine_id)
+    with patch.object(runs, "send", wraps=runs.send) as send:
+        await app.machine_event(machine_id, "pay", {"amount": amount})
+    assert send.call_count == 1
+    assert (await app.machine_status(machine_id)).current_state == ending
+
+
+@pytest.mark.parametrize(("before", "after", "ending"), [(10, 0, "declined"), (0, 10, "paid")])
+async def test_a_verdict_on_what_was_read_does_not_count_once_that_has_changed(
+    app, stranger, before, after, ending
+):
+    machine_id = await account(app).dispatch({"funds": before})
+    await app.machine_status(machine_id)
+    await stranger.machine_event(machine_id, "set", {"funds": after})
+    await app.machine_event(machine_id, "pay", {"amount": 5})
+    assert (await app.machine_status(machine_id)).current_state == ending
