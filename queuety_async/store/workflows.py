@@ -20,6 +20,7 @@ class QueuedLetter(msgspec.Struct, array_like=True):
     visit: int
     payload: Fields
     carrier: str
+    from_child: bool
 
 
 class Mail(msgspec.Struct, array_like=True):

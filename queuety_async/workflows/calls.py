@@ -97,7 +97,7 @@ class WorkflowCalls(Calls):
         """Send a signal, which is kept until a wait takes it.
 
         With `if_visit` from the run's status, only the wait that was open then can take it.
-        Raises `EventRejected` if its data would replace what dispatch or a step wrote.
+        Raises `EventRejected` if the open wait would have it replace what dispatch or a step wrote.
         """
         letter = make_letter(self._runtime, name, data, event_id, if_visit)
         view, definition = await self._workflow(workflow_id)

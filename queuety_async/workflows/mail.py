@@ -44,7 +44,13 @@ async def find(
     while True:
         mail = await workflows.mail(shard, run_id, signals.accepted_signals(step), most)
         arrived = [
-            Signal(each.number, each.event, codec.from_fields(each.payload), each.carrier)
+            Signal(
+                each.number,
+                each.event,
+                codec.from_fields(each.payload),
+                each.carrier,
+                each.from_child,
+            )
             for each in mail.letters
             if each.visit in (0, visit) and (before_ms is None or each.at_ms < before_ms)
         ]
@@ -58,15 +64,19 @@ async def find(
 
 
 async def check(shard: Shard, view: RunView, definition: Definition, letter: Letter) -> None:
-    """Raises `EventRejected` if, as the state stands, each wait for this signal would reject it."""
+    """Raises `EventRejected` if the run is at a wait for this signal, and no wait could take it.
+
+    One that comes early is kept, since a step may yet clear the key.
+    """
     name = letter.event
     waits = [step for step in steps_of(definition) if step.type == "signal"]
     takers = [step for step in waits if name in signals.accepted_signals(step)]
+    is_awaited = not view.has_ended and name in definition.by_name[view.state].collects
     if not takers:
         # It is kept like any other, so a misspelt name would show nowhere.
         awaited = sorted({each for step in waits for each in signals.accepted_signals(step)})
         log.warning("signal_never_awaited", run_id=view.id, signal=name, awaited=awaited)
-    elif letter.payload and not view.has_ended and not any(step.result_key for step in takers):
+    elif letter.payload and is_awaited and not any(step.result_key for step in takers):
         data = codec.from_fields(letter.payload)
         # A signal that differs on a wait's correlation key is for a later turn, and is kept.
         correlated = {step.correlation_key for step in takers}

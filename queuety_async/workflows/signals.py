@@ -14,7 +14,8 @@ class Signal(NamedTuple):
     number: int
     name: str
     data: dict[str, Any]
-    carrier: str = ""
+    carrier: str
+    from_child: bool
 
 
 def accepted_signals(step: Step) -> tuple[str, ...]:
@@ -56,11 +57,14 @@ def matches(
     found: dict[str, Signal] = {}
     rejected = []
     for signal in sorted(arrived, key=lambda each: each.number):
-        if signal.name not in found and _fits(step, stored, signal.data):
-            if key := protected_key(step, stored, signal.data):
-                rejected.append((signal, key))
-            else:
-                found[signal.name] = signal
+        if signal.name in found or not _fits(step, stored, signal.data):
+            continue
+        key = None if signal.from_child else protected_key(step, stored, signal.data)
+        if key is None:
+            found[signal.name] = signal
+        # A wait for any one is over at the first, and leaves the rest to later waits.
+        elif not (found and step.mode == "any"):
+            rejected.append((signal, key))
     return found, rejected
 
 

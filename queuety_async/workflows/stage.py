@@ -161,7 +161,9 @@ class Stage:
 
     def owing(self, state: Mapping[str, Any]) -> list[Any]:
         """The update of `_undo` for a step that left this state."""
-        return [self.index, self.pages.add(codec.unlimited_text([state, self.data.get("_undo")]))]
+        # A large state has pages of its own, which the steps that leave it unchanged share.
+        kept = self.pages.set_aside(codec.unlimited_text(state))
+        return [self.index, self.pages.add(f"[{kept},{codec.text(self.data.get('_undo'))}]")]
 
     def start_again(self) -> ActionResult:
         return self.go(start_of(self.outline.steps, self.index))

@@ -48,7 +48,8 @@ async def unwind(stage: Stage) -> ActionResult:
 
 async def compensate(stage: Stage) -> Call:
     stage.shows_start = True
-    state, earlier = codec.decode(await stage.pages.read(stage.data["_undo"][1]) or "")
+    page = await stage.pages.read(stage.data["_undo"][1])
+    state, earlier = codec.decode(await stage.pages.whole_text(page or ""))
     undone = {"_undo": earlier, "_undone": True}
     return Call({"state": state}, lambda *_: _onward(stage, undone, quiet=False))
 

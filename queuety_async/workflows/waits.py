@@ -1,6 +1,7 @@
 """The built-in actions of steps that wait or loop: signals, timeouts and repeats."""
 
 import structlog
+from msgspec.structs import replace
 
 from queuety_async.kernel.handlers import Handler, label
 from queuety_async.kernel.verdicts import LacksCode, ask_guard
@@ -20,15 +21,9 @@ class WaitTimedOut(Permanent):
 
 
 async def _take_signals(stage: Stage, visit: int, before_ms: int | None) -> ActionResult:
-    step, run_id, key = stage.step, stage.run_id, stage.step.correlation_key
-    if key is not None:
-        await stage.read([key])
-    if key is not None and key not in stage.state:
-        await stage.read()
-        raise Permanent(
-            f"the step {step.name!r} correlates on {key!r}, which the state lacks, so no "
-            f"signal could ever match.{checks.near_match(key, stage.state)}"
-        )
+    step, run_id = stage.step, stage.run_id
+    if step.correlation_key:
+        await stage.read([step.correlation_key])
     found = await mail.find(stage.shard, run_id, step, stage.data, visit, before_ms, stage.read)
     result = ActionResult(Changes(), seen=found.seen, quiet=True)
     if taken := signals.satisfying(step, found.by_name):
@@ -46,22 +41,32 @@ async def _take_signals(stage: Stage, visit: int, before_ms: int | None) -> Acti
 
 
 async def collect(stage: Stage) -> ActionResult:
-    return await _take_signals(stage, stage.loaded.visit, None)
+    result = await _take_signals(stage, stage.loaded.visit, None)
+    step, key = stage.step, stage.step.correlation_key
+    if key is not None and key not in stage.state:
+        await stage.read()
+        raise Permanent(
+            f"the step {step.name!r} correlates on {key!r}, which the state lacks, so no "
+            f"signal could ever match.{checks.near_match(key, stage.state)}"
+        )
+    return result
 
 
 async def time_out(stage: Stage) -> ActionResult:
     step = stage.step
     if stage.is_retried:
         return stage.start_again()
+    consumed = None
     if step.type == "signal":
         # A signal that came in time counts, even if no worker had looked at it yet.
         result = await _take_signals(stage, stage.loaded.visit - 1, stage.loaded.entered_ms)
         if result.target:
             return result
+        consumed = result.consume
     if step.target is None:
         seconds = (step.duration_ms or 0) / 1000
         raise WaitTimedOut(f"the step {step.name!r} timed out after waiting {seconds:g} s.")
-    return stage.done({}, step.target)
+    return replace(stage.done({}, step.target), consume=consumed)
 
 
 async def wake(stage: Stage) -> ActionResult:

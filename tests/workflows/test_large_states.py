@@ -74,3 +74,20 @@ async def test_a_step_does_not_read_the_states_kept_for_compensations(h, flow, s
     await started(h, flow.then(refuse).compensate_on_failure(), {"notes": "x" * 100_000})
     assert undone == list(range(30, 0, -1))
     assert bytes_sent(server) - before < 30 * 4 * 100_000
+
+
+async def test_steps_that_leave_a_large_state_unchanged_keep_one_copy_for_all(h, flow, server):
+    sizes = []
+
+    async def notify():
+        return None
+
+    async def undo(state):
+        sizes.append(len(state["notes"]))
+
+    for _ in range(10):
+        flow = flow.then(notify).compensate_with(undo)
+    run = await started(h, flow.then(refuse).compensate_on_failure(), NOTES)
+    assert sizes == [1_000_000] * 10
+    (side_hash,) = server.client.keys(f"*:s:{run}")
+    assert sum(map(len, server.client.hvals(side_hash))) < 1_100_000

@@ -11,15 +11,12 @@ SIZES = pytest.mark.parametrize("padding", [{}, {"notes": "x" * 100_000}], ids=[
 
 
 @SIZES
-@pytest.mark.parametrize("early", [False, True])
-async def test_the_sender_is_refused_and_can_send_again(h, flow, padding, early):
-    builder = flow.delay(60) if early else flow
-    run = await started(h, builder.wait_for_signal("paid"), {"tenant": "a", **padding})
+async def test_the_sender_is_refused_and_can_send_again(h, flow, padding):
+    run = await started(h, flow.wait_for_signal("paid"), {"tenant": "a", **padding})
     with pytest.raises(EventRejected, match=r'overwrite=\["tenant"\]') as raised:
         await h.app.signal(run, "paid", {"tenant": "b", "amount": 5}, event_id="one")
     assert raised.value.reason == "protected_key"
     await h.app.signal(run, "paid", {"tenant": "a", "amount": 6}, event_id="one")
-    await h.advance(60)
     assert (await settled(h, run)).state == {"tenant": "a", "amount": 6, **padding}
 
 
@@ -101,3 +98,42 @@ async def test_a_signal_for_another_turn_is_kept_although_its_correlation_key_di
 async def test_overwrite_with_a_result_key_is_refused(flow):
     with pytest.raises(DefinitionError, match="result_key=None"):
         flow.wait_for_approval(overwrite=["approved"])
+
+
+async def test_an_early_signal_is_kept_since_a_step_may_clear_its_key(h, flow):
+    async def clear():
+        return {"answer": None}
+
+    run = await started(h, flow.delay(60).then(clear).wait_for_signal("s"), {"answer": "old"})
+    await h.app.signal(run, "s", {"answer": "new"})
+    await h.advance(60)
+    assert (await settled(h, run)).state == {"answer": "new"}
+
+
+async def test_a_wait_for_any_leaves_later_signals_alone(h, flow):
+    builder = flow.delay(60).wait_for_signals(["a", "b"], "any").wait_for_signal("b", "later")
+    run = await started(h, builder, {"x": 1})
+    await h.app.signal(run, "a")
+    await h.app.signal(run, "b", {"x": 2})
+    await h.advance(60)
+    assert (await settled(h, run)).state == {"x": 1, "later": {"x": 2}}
+
+
+async def test_a_key_stays_open_through_a_child_that_leaves_it_alone(h, flow):
+    child = h.app.workflow("child").then(count)
+    run = await started(
+        h, flow.wait_for_signal("s").run_workflow("sub", child).wait_for_signal("s")
+    )
+    for text in ("one", "two"):
+        await h.app.signal(run, "s", {"text": text})
+        await h.drain()
+    assert (await settled(h, run)).state == {"text": "two", "n": 1}
+
+
+async def test_a_childs_ending_is_trusted(h, flow):
+    async def start_child(ctx):
+        ctx.start(h.app.workflow("child").then(count), on_done="done")
+        return {"child_status": "running"}
+
+    run = await started(h, flow.then(start_child).wait_for_signal("done"))
+    assert (await settled(h, run)).state["child_status"] == "completed"

@@ -1,6 +1,8 @@
 import pytest
+from structlog.testing import capture_logs
 
 from queuety_async import EventRejected, WorkflowNotFound
+from queuety_async.workflows import mail
 from tests.workflows.support import HOUR, count, marked, outcome, settled, started
 
 
@@ -193,3 +195,25 @@ async def test_a_signal_goes_only_to_a_workflow(h):
         with pytest.raises(WorkflowNotFound):
             await h.app.signal(stranger, "s")
     assert (await h.app.machine_status(machine)).current_state == "a"
+
+
+async def test_a_cancel_that_rejects_the_ending_being_taken_does_not_fail_the_commit(
+    h, flow, monkeypatch
+):
+    async def start_child(ctx):
+        ctx.start(h.app.workflow("child").then(count), on_done="done")
+
+    async def find_then_cancel(*arguments):
+        found = await find(*arguments)
+        if found.by_name:
+            await h.app.cancel_workflow(arguments[1])
+        return found
+
+    find = mail.find
+    monkeypatch.setattr(mail, "find", find_then_cancel)
+    with capture_logs() as logs:
+        done = await outcome(
+            h, flow.then(start_child).compensate_with(count).wait_for_signal("done")
+        )
+    assert done.status == "cancelled"
+    assert [line for line in logs if line["log_level"] == "error"] == []

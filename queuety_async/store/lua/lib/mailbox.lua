@@ -116,11 +116,14 @@ function mailbox.close(run, letter, reason, detail)
 end
 
 -- Take out the letters that an action has dealt with, each given as {number, reason, detail}.
+-- A cancellation that waits for the action may have rejected some of them meanwhile.
 function mailbox.consume(run, taken)
   for _, each in ipairs(taken) do
-    local letter = mailbox.read(run, each[1])
-    mailbox.unlink(run, letter.event, letter)
-    mailbox.close(run, letter, each[2], each[3])
+    if runs.side_get(run, "link:" .. each[1]) then
+      local letter = mailbox.read(run, each[1])
+      mailbox.unlink(run, letter.event, letter)
+      mailbox.close(run, letter, each[2], each[3])
+    end
   end
 end
 

@@ -2,7 +2,7 @@
 --
 -- Reply  {the id of the run's last event, letters, the events that have more}, or nil for an
 --        unknown id. A letter is {number, event, time of arrival, the visit it is for or 0,
---        payload, carrier}.
+--        payload, carrier, whether it is a child's ending}.
 local mailbox, runs = use("mailbox"), use("runs")
 
 return function(id, events, most)
@@ -19,7 +19,7 @@ return function(id, events, most)
   for position, letter in ipairs(letters) do
     letters[position] = {
       letter.number, letter.event, letter.at, letter.visit or 0, letter.payload,
-      letter.carrier or "",
+      letter.carrier or "", letter.child ~= nil,
     }
   end
   return { run.events, letters, unfinished }, true
