@@ -8,7 +8,8 @@ async def test_machine_calls_do_not_show_a_workflows_generated_states(h):
     await h.advance(1)
     assert await h.app.machine_status(workflow_id) is None
     app = h.app
-    for call in (app.machine_wait, app.machine_timeline, app.machine_trace, app.fork_machine):
+    reading = (app.machine_wait, app.machine_timeline, app.machine_trace, app.fork_machine)
+    for call in (*reading, app.pause_machine, app.cancel_machine, app.delete_machine):
         with pytest.raises(MachineNotFound, match="is a workflow"):
             await call(workflow_id)
 

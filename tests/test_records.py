@@ -8,10 +8,10 @@ from pydantic import TypeAdapter
 
 import queuety_async as q
 from queuety_async import MachineRow, MachineStatus, MachineTrace
-from queuety_async.model.record import Record
+from queuety_async.model.returned import Returned
 
 EXPORTED = (getattr(q, name) for name in q.__all__)
-RECORDS = [each for each in EXPORTED if isinstance(each, type) and issubclass(each, Record)]
+RECORDS = [each for each in EXPORTED if isinstance(each, type) and issubclass(each, Returned)]
 
 
 @pytest.mark.parametrize("annotated", [True, False])

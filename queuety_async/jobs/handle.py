@@ -46,12 +46,12 @@ class JobHandle(Generic[Result]):
     async def result(self, timeout: Duration | None = None) -> Result:
         """Wait for the result. Raises `JobFailed` for a dead letter, or `JobCancelled`."""
         shard = reading.shard_of(self._runtime, self.id)
-        with shard.hints.listen(self.id) as listener:
+        with shard.hints.listen(self.id) as subscription:
             async with Patience(timeout, shard, self._describe) as patience:
                 stored = await reading.read(shard, self.id, watch=True)
                 patience.looked()
                 while stored.status not in ENDED:
-                    await listener.changes()
+                    await subscription.changes()
                     stored = await reading.read(shard, self.id, watch=True)
         return self._outcome(stored)
 

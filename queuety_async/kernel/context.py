@@ -30,6 +30,7 @@ from queuety_async.store.shard import Shard
 Result = TypeVar("Result")
 Deps = TypeVar("Deps", covariant=True, default=Any)
 
+_CHILD_FAILED = "child_failed"
 _TRACED = ("input", "output", "context", "artifacts", "chunks")
 
 
@@ -115,7 +116,7 @@ class Context(Generic[Deps]):
         self._effects.append(effect)
 
     def send(self, machine_id: str, event: str, payload: Any = None) -> None:
-        """Send an event if this attempt commits. If it is refused, it is kept as undelivered."""
+        """Send an event if this attempt commits. If it is rejected, it is kept as undelivered."""
         self._attempt("send")
         if self._store.shard_of(machine_id) is None:
             raise MachineNotFound(machine_id[:100])
@@ -139,6 +140,8 @@ class Context(Generic[Deps]):
                 self._check_ending(checks.name(event, "the event for a child's ending"))
         attached = not detach and self.kind != "job"
         if self.kind != "job":
+            # Whoever waits for the child to complete must see that it never will.
+            on_failed = on_failed or (on_done and _CHILD_FAILED)
             plan.listener = Listener(self.run_id, on_done, on_failed, attached, plan.carrier)
         # On the parent's shard, the child exists from the moment that its id can be seen.
         child_id = attempt.shard.new_id()

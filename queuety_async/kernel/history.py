@@ -8,7 +8,7 @@ from contextlib import aclosing, nullcontext
 from queuety_async.kernel.runtime import Runtime
 from queuety_async.model import checks
 from queuety_async.model.errors import InvalidCursor, MachineNotFound
-from queuety_async.model.notes import RECORDS_A_PLACE, Note, Snapshot, StoredChunk, event_count
+from queuety_async.model.notes import RECORDS_A_LANDMARK, Note, Snapshot, StoredChunk, event_count
 from queuety_async.model.records import Chunk, TimelineEvent
 from queuety_async.model.replay import Replay
 from queuety_async.model.timeline import Narration
@@ -63,7 +63,7 @@ class History:
         self, record: int, end: int, live: bool, with_chunks: bool = False, most: int = _ALL
     ) -> AsyncGenerator[tuple[HistoryPage, bool]]:
         """Yields each page, and whether it reaches the present. Stops if the run is deleted."""
-        with self.shard.hints.listen(self.run_id) if live else nullcontext() as listener:
+        with self.shard.hints.listen(self.run_id) if live else nullcontext() as subscription:
             while record < end:
                 chunk = self._next_chunk if with_chunks and not self._chunks else None
                 count = min(most, end - record)
@@ -75,9 +75,9 @@ class History:
                 caught_up = record >= page.record_count
                 yield page, caught_up
                 if caught_up:
-                    if listener is None or page.view.has_ended:
+                    if subscription is None or page.view.has_ended:
                         return
-                    await listener.changes()
+                    await subscription.changes()
 
     def _buffer(self, page: HistoryPage) -> None:
         for stored in page.chunks:
@@ -119,8 +119,8 @@ class History:
         replay = Narration(self.run_id, self.runtime.definitions, with_state)
         until = None if limit is None else self.after + limit
         at, first = self.location.record, self.location.snapshot
-        if not with_state and at >= RECORDS_A_PLACE:
-            first = at - at % RECORDS_A_PLACE
+        if not with_state and at >= RECORDS_A_LANDMARK:
+            first = at - at % RECORDS_A_LANDMARK
         # Most records have an event or more, so one read is usually enough.
         most = _ALL if limit is None else at - first + limit + 2
         async with aclosing(self._pages(first, _ALL, live, True, most)) as pages:

@@ -1,4 +1,4 @@
-"""List and count runs from the index, and find undelivered events."""
+"""List and count runs from the index."""
 
 import asyncio
 from collections import Counter
@@ -8,14 +8,12 @@ from typing import NamedTuple, TypeAlias
 from queuety_async.kernel import statuses
 from queuety_async.kernel.registry import code_for_definition
 from queuety_async.kernel.runtime import Runtime
-from queuety_async.model import checks, codec, limits, rejections
+from queuety_async.model import checks, limits
 from queuety_async.model.enums import StateMachineStatus
 from queuety_async.model.records import (
     MachineCount,
     MissingHandlers,
     Page,
-    UndeliveredEvent,
-    moment,
 )
 from queuety_async.model.table import Definition
 from queuety_async.store import index, runs
@@ -137,25 +135,3 @@ async def missing_handlers(runtime: Runtime) -> list[MissingHandlers]:
         if lacking := runtime.registry.lacks(code_for_definition(each)):
             found.append(MissingHandlers(each.name, each.version, each.hash, size, lacking))
     return sorted(found, key=lambda missing: (missing.name, missing.definition_hash))
-
-
-def to_undelivered(stored: index.Undelivered) -> UndeliveredEvent:
-    return UndeliveredEvent(
-        id=stored.id,
-        machine_id=stored.run_id,
-        event=stored.event,
-        payload=codec.from_fields(stored.payload),
-        reason=stored.reason,
-        message=rejections.explain(stored.reason, stored.detail, stored.event, ()),
-        created_at=moment(index.stamp_ms(stored.stamp)),
-        cursor=stored.stamp + stored.id,
-    )
-
-
-async def undelivered(runtime: Runtime, limit: int, cursor: str | None) -> Page[UndeliveredEvent]:
-    buckets = {shard: [index.UNDELIVERED] for shard in runtime.store.shards}
-    items, following = await index.newest(
-        buckets, cursor, checks.count(limit, "limit", most=limits.PAGE)
-    )
-    found = await asyncio.gather(*(index.undelivered(item.shard, item.id) for item in items))
-    return Page((to_undelivered(stored) for stored in found if stored), following)

@@ -50,7 +50,7 @@ class Registry:
         return found
 
     def find(self, kind: Kind, name: str, wanted: type[Registered]) -> Registered | None:
-        found = self.by_label.get(f"{kind}:{name}")
+        found = self.by_label.get(label(kind, name))
         return found if isinstance(found, wanted) else None
 
     def lacks(self, labels: Iterable[str]) -> list[str]:

@@ -63,7 +63,7 @@ async def send(runtime: Runtime, run_id: str, letter: Letter) -> Receipt:
     if type(reply) is Asked:
         reply = await _answer(runtime, shard, reply, partial(runs.send, shard, run_id, letter))
     if type(reply) is Applied:
-        return Receipt(run_id, str(reply.event_id), Outcome.APPLIED)
+        return Receipt(run_id, str(reply.number), Outcome.APPLIED)
     return await _receipt(runtime, shard, run_id, letter, reply)
 
 
@@ -103,7 +103,7 @@ async def _receipt(
     runtime: Runtime, shard: Shard, run_id: str, letter: Letter, reply: Any
 ) -> Receipt:
     if isinstance(reply, Accepted):
-        return Receipt(run_id, str(reply.event_id), _OUTCOMES[type(reply)])
+        return Receipt(run_id, str(reply.number), _OUTCOMES[type(reply)])
     if isinstance(reply, Rejection):
         definition = await runtime.definition(shard, reply.view.definition)
         raise statuses.rejection(reply.view, definition, letter.event, reply.reason, reply.detail)

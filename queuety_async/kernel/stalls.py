@@ -71,8 +71,10 @@ async def warn_of_stalled_waits(store: Store) -> None:
     said: list[str] = []
     while True:
         await asyncio.sleep(_LOOK_SECONDS)
-        slow = [shard for shard in store.shards if not earlier.isdisjoint(shard.hints.listeners)]
-        earlier = {subject for shard in store.shards for subject in shard.hints.listeners}
+        slow = [
+            shard for shard in store.shards if not earlier.isdisjoint(shard.hints.subscriptions)
+        ]
+        earlier = {subject for shard in store.shards for subject in shard.hints.subscriptions}
         if not slow:
             continue
         # The waits themselves report a Redis that is away.

@@ -6,6 +6,7 @@ from queuety_async.kernel.runtime import Runtime
 from queuety_async.model import codec, rejections
 from queuety_async.model.enums import RejectReason, StateMachineStatus
 from queuety_async.model.errors import EventRejected, MachineNotFound
+from queuety_async.model.places import step_at
 from queuety_async.model.records import MachineRow, MachineStatus, moment
 from queuety_async.model.table import Definition
 from queuety_async.store import index, runs
@@ -35,6 +36,11 @@ async def status_of(runtime: Runtime, shard: Shard, view: RunView) -> MachineSta
     if runtime.registry.can_judge:
         runtime.sightings.add(view, definition)
     return to_status(view, definition)
+
+
+async def definition_of(runtime: Runtime, run_id: str) -> Definition:
+    shard = runtime.shard_of_run(run_id)
+    return await runtime.definition(shard, (await read_view(shard, run_id, False)).definition)
 
 
 def check_is_machine(run_id: str, definition: Definition) -> None:
@@ -98,8 +104,8 @@ def where(view: RunView, definition: Definition) -> str:
     """For messages, which speak of a workflow's steps and not of its generated states."""
     if definition.outline is None:
         return f"in state {view.state!r}"
-    step = view.state.partition(":")[0]
-    return f"at step {definition.outline.steps[int(step)].name!r}" if step else "at its end"
+    step = step_at(definition, view.state)
+    return f"at step {step.name!r}" if step else "at its end"
 
 
 def rejection(

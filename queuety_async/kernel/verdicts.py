@@ -55,7 +55,7 @@ async def judge(runtime: Runtime, shard: Shard, question: Question) -> Verdict:
         except BaseException as error:
             if _is_from_outside(error):
                 raise
-            verdict = _refuse_for(error, transition, question, guards)
+            verdict = _reject_for(error, transition, question, guards)
             break
         if guard or transition.label:
             guards.append((transition.guard or transition.label, allowed))
@@ -76,7 +76,7 @@ def _is_from_outside(error: BaseException) -> bool:
     return isinstance(error, KeyboardInterrupt | SystemExit | GeneratorExit)
 
 
-def _refuse_for(
+def _reject_for(
     error: BaseException, transition: Transition, question: Question, guards: list[tuple[Any, ...]]
 ) -> Verdict:
     if isinstance(error, Mismatch) and error.parameter == "event_payload":

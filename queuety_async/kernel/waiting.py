@@ -45,7 +45,7 @@ async def wait(
     runtime: Runtime, shard: Shard, run_id: str, state: str | None, timeout: Duration | None
 ) -> RunView:
     wanted = runs.THE_END if state is None else checks.name(state, "the state to wait for")
-    with shard.hints.listen(run_id) as listener:
+    with shard.hints.listen(run_id) as subscription:
         async with Patience(timeout, shard, partial(describe, runtime, shard, run_id)) as patience:
             view, over = await _look(shard, run_id, wanted)
             if state is not None and state != view.state:
@@ -53,7 +53,7 @@ async def wait(
             patience.looked()
             while not over:
                 since, passed, must_look = view.events, False, False
-                for change in await listener.changes():
+                for change in await subscription.changes():
                     if change.wanted == wanted and change.events > since:
                         if change.view:
                             return change.view

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Any, Self
 
+from msgspec.structs import replace
+
 from queuety_async.jobs.job import Job
 from queuety_async.kernel import sending
 from queuety_async.kernel.builder import Builder, overwritable, state_key, static_payload
@@ -135,17 +137,25 @@ class MachineBuilder(Builder):
         )
 
     def after(
-        self, duration: Duration | str, target: str | None, *, enqueue: Job[Any, Any] | None = None
+        self,
+        duration: Duration | str,
+        target: str | None,
+        *,
+        enqueue: Job[Any, Any] | None = None,
+        interrupt: bool = False,
     ) -> Self:
         """Move on that long after the state was entered, interrupting its action.
 
         A string names the state key that holds the duration. The job `enqueue` gets
-        `machine_id` and the state's keys, as far as it has parameters of those names.
+        `machine_id` and the state's keys, as far as it has parameters of those names. With
+        `interrupt`, attached children are cancelled even if no action is in flight.
         """
         if enqueue is not None and not isinstance(enqueue, Job):
             raise DefinitionError(f"enqueue= takes a job, not {checks.shown(enqueue)}.")
         if target is None and enqueue is None:
             raise DefinitionError("after() with no target and no enqueue= would do nothing.")
+        if target is None and interrupt:
+            raise DefinitionError("after() with interrupt=True needs a target.")
         if isinstance(duration, str):
             if duration[:1].isdigit():
                 raise DefinitionError(
@@ -156,7 +166,7 @@ class MachineBuilder(Builder):
         else:
             after_ms = checks.milliseconds(duration, "the duration of after()", DefinitionError)
             timer = Timer(_target(target), max(1, after_ms))
-        return self._with("after", timer, enqueue)
+        return self._with("after", replace(timer, interrupt=bool(interrupt)), enqueue)
 
     def on_error(self, target: str) -> Self:
         """Go here when the action has failed for good. Before the first state: for all of them."""

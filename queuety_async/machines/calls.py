@@ -135,9 +135,7 @@ class MachineCalls(Calls):
 
     async def machine_definition(self, machine_id: str) -> Definition:
         """The table that the machine is pinned to."""
-        shard = self._runtime.shard_of_run(machine_id)
-        view = await statuses.read_view(shard, machine_id, with_state=False)
-        return await self._runtime.definition(shard, view.definition)
+        return await statuses.definition_of(self._runtime, machine_id)
 
     async def list_machines(
         self,

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from queuety_async.kernel import control, listing
+from queuety_async.kernel import control, listing, statuses, undelivered
 from queuety_async.kernel.runtime import Calls
 from queuety_async.machines.builder import MachineBuilder
 from queuety_async.machines.calls import wanted_statuses
@@ -11,26 +11,31 @@ from queuety_async.model.checks import Duration
 from queuety_async.model.enums import StateMachineStatus
 from queuety_async.model.errors import NotFound
 from queuety_async.model.records import MigrationReport, MissingHandlers, Page, UndeliveredEvent
-from queuety_async.store import index
+from queuety_async.store import index, runs
 
 
 class MachineControlCalls(Calls):
     """A call that the machine's status does not allow raises `WrongStatus`."""
 
+    async def _control_machine(self, machine_id: str, action: runs.Control) -> None:
+        definition = await statuses.definition_of(self._runtime, machine_id)
+        statuses.check_is_machine(machine_id, definition)
+        await control.control(self._runtime, machine_id, action)
+
     async def cancel_machine(self, machine_id: str) -> None:
         """End the machine, interrupt its action and cancel its attached children."""
-        await control.control(self._runtime, machine_id, "cancel")
+        await self._control_machine(machine_id, "cancel")
 
     async def pause_machine(self, machine_id: str) -> None:
         """Hold events, timers and the next action. An action that has started still commits."""
-        await control.control(self._runtime, machine_id, "pause")
+        await self._control_machine(machine_id, "pause")
 
     async def resume_machine(self, machine_id: str) -> None:
-        await control.control(self._runtime, machine_id, "resume")
+        await self._control_machine(machine_id, "resume")
 
     async def retry_machine(self, machine_id: str) -> None:
         """Run again the action in which the machine failed, with all its attempts."""
-        await control.control(self._runtime, machine_id, "retry")
+        await self._control_machine(machine_id, "retry")
 
     async def fork_machine(self, machine_id: str, at_event: int | None = None) -> str:
         """Start a copy of the machine as it is, or as it was after an event. Returns its id."""
@@ -38,7 +43,7 @@ class MachineControlCalls(Calls):
 
     async def delete_machine(self, machine_id: str) -> None:
         """Delete the machine and its history. A live one is cancelled first."""
-        await control.control(self._runtime, machine_id, "delete")
+        await self._control_machine(machine_id, "delete")
 
     async def purge_machines(
         self,
@@ -96,7 +101,7 @@ class MachineControlCalls(Calls):
         self, limit: int = 50, *, cursor: str | None = None
     ) -> Page[UndeliveredEvent]:
         """Events that were accepted, or sent as effects, and that nothing took. Newest first."""
-        return await listing.undelivered(self._runtime, limit, cursor)
+        return await undelivered.page(self._runtime, limit, cursor)
 
     async def discard_undelivered(self, undelivered_id: str) -> UndeliveredEvent:
         """Take an event off that list, and return it."""
@@ -104,4 +109,4 @@ class MachineControlCalls(Calls):
         stored = await index.undelivered(shard, undelivered_id, remove=True) if shard else None
         if stored is None:
             raise NotFound(f"no undelivered event has the id {undelivered_id[:100]!r}.")
-        return listing.to_undelivered(stored)
+        return undelivered.to_event(stored)

@@ -32,7 +32,7 @@ _WRITTEN_AS_TEXT = (
     msgspec.UnsetType,
 )
 
-_MOST_BITS = (10**limits.DIGITS).bit_length()
+_TOO_LOW, _TOO_HIGH = -(10**limits.DIGITS), 10**limits.DIGITS
 _PLAIN_BASES: dict[type, Any] = {str: str.__str__, int: int, float: float, Mapping: dict}
 
 
@@ -106,9 +106,9 @@ def _inspect(value: object, what: str, typed: bool = False, depth: int = 0, size
             if kind is str:
                 size += len(item)
             elif kind is int:
-                if (bits := item.bit_length()) > _MOST_BITS:
-                    raise _Unfit(item, f"an integer has more than {limits.DIGITS:,} digits")
-                size += bits >> 2
+                if not _TOO_LOW < item < _TOO_HIGH:
+                    raise LimitExceeded(f"{what} has an integer of over {limits.DIGITS:,} digits.")
+                size += item.bit_length() >> 2
             elif kind is bool or item is None:
                 continue
             elif kind is dict or (kind not in (list, float) and isinstance(item, Mapping)):

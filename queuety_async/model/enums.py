@@ -41,7 +41,7 @@ class Outcome(StrEnum):
 
 
 class RejectReason(StrEnum):
-    """Why an event was refused."""
+    """Why an event was rejected."""
 
     NO_TRANSITION = "no_transition"
     GUARD_REFUSED = "guard_refused"

@@ -60,7 +60,7 @@ class JobNotFound(NotFound):
 
 
 class EventRejected(QueuetyError):
-    """A machine refused an event. Its state is unchanged."""
+    """A machine rejected an event. Its state is unchanged."""
 
     def __init__(
         self,

@@ -4,10 +4,10 @@ from datetime import datetime
 from typing import Any
 
 from queuety_async.model.enums import JobStatus, Overlap, Priority
-from queuety_async.model.record import Record
+from queuety_async.model.returned import Returned
 
 
-class JobInfo(Record, frozen=True):
+class JobInfo(Returned, frozen=True):
     """`waiting_for` says why a pending job has not started, unless it is just in line."""
 
     id: str
@@ -30,7 +30,7 @@ class JobInfo(Record, frozen=True):
     cursor: str | None = None
 
 
-class QueueStats(Record, frozen=True):
+class QueueStats(Returned, frozen=True):
     """Counts of a queue's jobs and actions.
 
     `depth` is by lane. `resumed` is work that goes before all lanes, back from a budget or a
@@ -53,7 +53,7 @@ class QueueStats(Record, frozen=True):
         return sum(self.depth.values()) + self.resumed
 
 
-class HandlerStats(Record, frozen=True):
+class HandlerStats(Returned, frozen=True):
     """Attempts of one handler. `p95_ms` is the top of a bucket that is 10% wide."""
 
     handler: str
@@ -64,7 +64,7 @@ class HandlerStats(Record, frozen=True):
     error_rate: float
 
 
-class BudgetUsage(Record, frozen=True):
+class BudgetUsage(Returned, frozen=True):
     """A budget's limits and present use. `tokens` is what its bucket holds now."""
 
     group: str | None
@@ -81,7 +81,7 @@ class BudgetUsage(Record, frozen=True):
     held_until: datetime | None
 
 
-class ScheduleInfo(Record, frozen=True):
+class ScheduleInfo(Returned, frozen=True):
     name: str
     rule: str
     overlap: Overlap
@@ -89,7 +89,7 @@ class ScheduleInfo(Record, frozen=True):
     last_id: str | None
 
 
-class WorkerInfo(Record, frozen=True):
+class WorkerInfo(Returned, frozen=True):
     id: str
     host: str
     pid: int
@@ -100,7 +100,7 @@ class WorkerInfo(Record, frozen=True):
     seen_at: datetime
 
 
-class WorkerHealth(Record, frozen=True):
+class WorkerHealth(Returned, frozen=True):
     """`problems` is empty while the worker has fresh contact with every shard."""
 
     healthy: bool
@@ -108,7 +108,7 @@ class WorkerHealth(Record, frozen=True):
     running: int
 
 
-class ServerInfo(Record, frozen=True):
+class ServerInfo(Returned, frozen=True):
     """One Redis node that holds shards, with the fields of its INFO reply."""
 
     address: str

@@ -1,7 +1,7 @@
 """The stored form of a timeline: one record a commit, holding a note for each thing that happened.
 
 Lua writes these (`lua/lib/timeline.lua`). Empty text stands for "none", because a Lua array
-cannot hold nil. A note is one event, except that `Guarded` is two, and `Snapshot`, `Place`
+cannot hold nil. A note is one event, except that `Guarded` is two, and `Snapshot`, `Landmark`
 and `Quiet` are none.
 """
 
@@ -12,7 +12,7 @@ import msgspec
 from queuety_async.model.codec import Fields
 from queuety_async.model.updates import Changes
 
-RECORDS_A_PLACE = 128
+RECORDS_A_LANDMARK = 128
 
 
 class Note(msgspec.Struct, array_like=True):
@@ -36,9 +36,9 @@ class Snapshot(Note, tag="snapshot"):
     cause_payload: Fields = []
 
 
-class Place(Snapshot, tag="place"):
-    """A snapshot with no state. Each record whose index is a multiple of `RECORDS_A_PLACE` is one,
-    so that a reader who wants no state need not go back to a snapshot, which may be far off.
+class Landmark(Snapshot, tag="landmark"):
+    """A snapshot with no state. Each record whose index is a multiple of `RECORDS_A_LANDMARK` is
+    one, so that a reader who wants no state need not go back to a snapshot, which may be far off.
     """
 
 
@@ -150,7 +150,7 @@ class Quiet(Note, tag="quiet"):
 
 AnyNote: TypeAlias = (
     Snapshot
-    | Place
+    | Landmark
     | Started
     | Migrated
     | Received
@@ -170,7 +170,7 @@ AnyNote: TypeAlias = (
 
 
 def event_count(note: Note) -> int:
-    return 0 if type(note) in (Snapshot, Place, Quiet) else 2 if type(note) is Guarded else 1
+    return 0 if type(note) in (Snapshot, Landmark, Quiet) else 2 if type(note) is Guarded else 1
 
 
 class Record(msgspec.Struct, array_like=True):

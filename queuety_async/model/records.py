@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from queuety_async.model.enums import Outcome, RejectReason, StateMachineStatus
-from queuety_async.model.record import Record
+from queuety_async.model.returned import Returned
 
 Item = TypeVar("Item")
 
@@ -24,7 +24,7 @@ class Page(list[Item]):
         self.cursor = cursor
 
 
-class Receipt(Record, frozen=True):
+class Receipt(Returned, frozen=True):
     """Proof that an event is stored. `cursor` is its place in the timeline."""
 
     machine_id: str
@@ -32,7 +32,7 @@ class Receipt(Record, frozen=True):
     outcome: Outcome
 
 
-class MachineStatus(Record, frozen=True):
+class MachineStatus(Returned, frozen=True):
     machine_id: str
     name: str
     status: StateMachineStatus
@@ -50,7 +50,7 @@ class MachineStatus(Record, frozen=True):
     parent_id: str | None
 
 
-class MachineRow(Record, frozen=True):
+class MachineRow(Returned, frozen=True):
     """A line of `list_machines`. Its `cursor` continues the listing after it."""
 
     id: str
@@ -68,7 +68,7 @@ class MachineRow(Record, frozen=True):
     cursor: str
 
 
-class MachineCount(Record, frozen=True):
+class MachineCount(Returned, frozen=True):
     """How many machines of one definition stand in one state."""
 
     name: str
@@ -79,7 +79,7 @@ class MachineCount(Record, frozen=True):
     count: int
 
 
-class Chunk(Record, frozen=True):
+class Chunk(Returned, frozen=True):
     """Streamed text. Chunks of a later `attempt` replace the earlier ones of the same `visit`.
 
     In a timeline or trace, `partial` marks text whose attempt failed or was interrupted.
@@ -94,7 +94,7 @@ class Chunk(Record, frozen=True):
     index: int | None = None
 
 
-class TimelineEvent(Record, frozen=True, kw_only=True):
+class TimelineEvent(Returned, frozen=True, kw_only=True):
     id: int
     machine_id: str
     event: str
@@ -128,13 +128,13 @@ class TracedMachine(MachineRow, frozen=True):
     error_message: str | None
 
 
-class TracedState(Record, frozen=True):
+class TracedState(Returned, frozen=True):
     state_name: str
     events: list[TimelineEvent]
     latest: TimelineEvent | None
 
 
-class TracedJob(Record, frozen=True):
+class TracedJob(Returned, frozen=True):
     """The work of one visit's action, over all its attempts."""
 
     id: str
@@ -148,7 +148,7 @@ class TracedJob(Record, frozen=True):
     error_message: str | None
 
 
-class MachineTrace(Record, frozen=True):
+class MachineTrace(Returned, frozen=True):
     machine: TracedMachine
     states: list[TracedState]
     events: list[TimelineEvent]
@@ -158,7 +158,7 @@ class MachineTrace(Record, frozen=True):
     chunks: list[Any]
 
 
-class Artifact(Record, frozen=True):
+class Artifact(Returned, frozen=True):
     run_id: str
     key: str
     kind: str
@@ -170,7 +170,7 @@ class Artifact(Record, frozen=True):
     step_index: int | None = None
 
 
-class UndeliveredEvent(Record, frozen=True):
+class UndeliveredEvent(Returned, frozen=True):
     """An event that was accepted or sent as an effect, and that no transition took."""
 
     id: str
@@ -183,7 +183,7 @@ class UndeliveredEvent(Record, frozen=True):
     cursor: str
 
 
-class MigrationReport(Record, frozen=True):
+class MigrationReport(Returned, frozen=True):
     """`skipped` gives the reason for each machine that could not move."""
 
     migrated: list[str]
@@ -192,7 +192,7 @@ class MigrationReport(Record, frozen=True):
     dry_run: bool
 
 
-class MissingHandlers(Record, frozen=True):
+class MissingHandlers(Returned, frozen=True):
     """A definition with live runs, and the code that it names and this app lacks."""
 
     name: str

@@ -57,7 +57,7 @@ class Replay:
         match note:
             case notes.Quiet():
                 self.apply(note.note)
-            case notes.Place() if self.with_state:
+            case notes.Landmark() if self.with_state:
                 pass
             case notes.Snapshot():
                 self.definition_id = note.definition
@@ -72,7 +72,7 @@ class Replay:
             case notes.Transitioned():
                 payload = self._payload_of(note)
                 if note.merge and self.with_state:
-                    self._absorb(note.merge, codec.public(codec.from_fields(payload)))
+                    self._absorb(note.merge, codec.from_fields(payload))
                 if note.target:
                     self.state_name, self.visit = note.target, self.visit + 1
                     self.cause, self.cause_payload = note.event, payload
@@ -86,6 +86,7 @@ class Replay:
     def _absorb(self, how: str, members: dict[str, Any]) -> None:
         if how != "merge":
             return self._extend(codec.decode(how), [members])
+        members = codec.public(members)
         self.open_keys.update(key for key in members if self.data.get(key) is None)
         return self._assign(members)
 

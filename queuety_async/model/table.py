@@ -51,6 +51,7 @@ class Timer(msgspec.Struct, frozen=True, omit_defaults=True):
     after_ms: int | None = None
     key: str | None = None
     job: TimerJob | None = None
+    interrupt: bool = False
 
 
 class Action(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -10,7 +10,7 @@ from queuety_async.model.replay import Replay
 from queuety_async.model.table import Definition
 
 ATTEMPT_ENDINGS = ("action_completed", "action_failed", "action_interrupted")
-_BETWEEN_EVENTS = (notes.Snapshot, notes.Place)
+_BETWEEN_EVENTS = (notes.Snapshot, notes.Landmark)
 EVENT_TYPES = frozenset(
     (
         *(f"machine_{change}" for change in ("started", "waiting", "completed", "failed")),

@@ -4,8 +4,8 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
-from queuety_async.model.record import Record
 from queuety_async.model.records import TimelineEvent, TracedJob
+from queuety_async.model.returned import Returned
 
 
 class WorkflowStatus(StrEnum):
@@ -18,7 +18,7 @@ class WorkflowStatus(StrEnum):
     CANCELLED = "cancelled"
 
 
-class WorkflowState(Record, frozen=True, kw_only=True):
+class WorkflowState(Returned, frozen=True, kw_only=True):
     """`ending` is the status that a run will have once it has compensated."""
 
     workflow_id: str
@@ -46,7 +46,7 @@ class WorkflowState(Record, frozen=True, kw_only=True):
     wait_details: dict[str, Any] | None = None
 
 
-class WorkflowRow(Record, frozen=True):
+class WorkflowRow(Returned, frozen=True):
     id: str
     name: str
     status: WorkflowStatus
@@ -78,7 +78,7 @@ class TracedWorkflow(WorkflowRow, frozen=True):
     error_message: str | None
 
 
-class TracedStep(Record, frozen=True):
+class TracedStep(Returned, frozen=True):
     step_index: int
     step_name: str
     step_type: str
@@ -86,7 +86,7 @@ class TracedStep(Record, frozen=True):
     latest: WorkflowEvent | None
 
 
-class WorkflowTrace(Record, frozen=True):
+class WorkflowTrace(Returned, frozen=True):
     workflow: TracedWorkflow
     steps: list[TracedStep]
     events: list[WorkflowEvent]

@@ -59,8 +59,12 @@ class Loaded(TaggedReply, tag="loaded"):
         return "".join(self.parts)
 
 
-class Paused(TaggedReply, tag="paused"):
+class Held(TaggedReply, tag="held"):
     pass
+
+
+class NotAList(TaggedReply, tag="not_a_list"):
+    key: str
 
 
 class Fan(msgspec.Struct):
@@ -127,8 +131,8 @@ class Failure(msgspec.Struct, omit_defaults=True):
     delay_ms: int | None = None
 
 
-Loading: TypeAlias = Loaded | Paused | Stale
-Completion: TypeAlias = Fenced | Rejection | Asked
+Loading: TypeAlias = Loaded | Held | Stale
+Completion: TypeAlias = Fenced | Rejection | Asked | NotAList
 Judging: TypeAlias = Committed | LeaseLost | Asked
 
 _LOAD = Operation[Loading]("load_action", Loading, routes=True, patient=True)

@@ -116,7 +116,7 @@ class Courier:
         # WAIT covers only this connection's writes, and "that is a duplicate" would make none.
         extra = [pack(("command", True, ("EXISTS", self._fixed_keys[0].decode())))]
         packed = self._pack(batch, extra if batch.adds_work else ())
-        replies: list[Any] = (await self.link.exchange(packed))[0]
+        replies: list[Any] = await self.link.exchange(packed)
         # A worker acts on what it reads, as when it relays an effect; other reads need not wait.
         if _read_summary(replies[0]).stored or any(each.patient for each in batch.operations):
             await self._confirm(wanted)
@@ -125,7 +125,7 @@ class Courier:
     async def _confirm(self, wanted: Durability) -> None:
         wait = ("WAITAOF", 1) if wanted.fsync else ("WAIT",)
         try:
-            (counts,) = await self.link.exchange(pack_command((*wait, wanted.replicas, _WAIT_MS)))
+            counts = await self.link.exchange(pack_command((*wait, wanted.replicas, _WAIT_MS)))
         except ResponseError as error:
             raise _Unconfirmed(f"{wait[0]} failed: {error}") from None
         synced, replicas = counts if wanted.fsync else (1, counts)
@@ -150,7 +150,7 @@ class Courier:
                 sent = True
                 if wanted := self._settings.durability:
                     return self._resolve(batch, await self._run_durably(batch, wanted))
-                return self._resolve(batch, (await self.link.exchange(self._pack(batch)))[0])
+                return self._resolve(batch, await self.link.exchange(self._pack(batch)))
             except NoScriptError:
                 lacks_script = True
                 continue

@@ -49,7 +49,9 @@ def _timer(timer: Timer) -> dict[str, Any]:
             "after": after,
         }
     key = timer.key and codec.quoted(timer.key)
-    return _present(target=timer.target, after_ms=timer.after_ms, key=key, job=job)
+    return _present(
+        target=timer.target, after_ms=timer.after_ms, key=key, job=job, interrupt=timer.interrupt
+    )
 
 
 def _row(definition: Definition, number: int, state: State) -> dict[str, Any]:

@@ -18,7 +18,7 @@ _NODE_SECONDS = 2
 
 
 async def _command(link: Link, *words: str) -> Any:
-    return (await link.exchange(pack_command(words)))[0]
+    return await link.exchange(pack_command(words))
 
 
 async def read_info(link: Link) -> dict[str, str]:

@@ -45,7 +45,7 @@ _read_changes = msgspec.msgpack.Decoder(list[Change]).decode
 _read_work = msgspec.msgpack.Decoder(WorkHint).decode
 
 
-class Listener:
+class Subscription:
     """Collects the changes to one run or job while it is entered."""
 
     __slots__ = ("_changes", "_future", "_hints", "_subject")
@@ -57,15 +57,15 @@ class Listener:
         self._future: asyncio.Future[None] | None = None
 
     def __enter__(self) -> Self:
-        self._hints.listeners.setdefault(self._subject, set()).add(self)
+        self._hints.subscriptions.setdefault(self._subject, set()).add(self)
         self._hints.start()
         return self
 
     def __exit__(self, *_: type[BaseException] | BaseException | TracebackType | None) -> None:
-        others = self._hints.listeners[self._subject]
+        others = self._hints.subscriptions[self._subject]
         others.remove(self)
         if not others:
-            del self._hints.listeners[self._subject]
+            del self._hints.subscriptions[self._subject]
 
     def tell(self, change: Change) -> None:
         if change.wanted is not None or not self._changes:
@@ -85,7 +85,7 @@ class Listener:
 class Hints:
     def __init__(self, link: Link, keys: Keys, client: str) -> None:
         self.loop = asyncio.get_running_loop()
-        self.listeners: dict[str, set[Listener]] = {}
+        self.subscriptions: dict[str, set[Subscription]] = {}
         self.on_listen: Callable[[], None] | None = None
         self._link = link
         self._own_channel = keys.named("client", client)
@@ -94,8 +94,8 @@ class Hints:
         self._task: asyncio.Task[None] | None = None
         self._heard = self._closed = False
 
-    def listen(self, subject: str) -> Listener:
-        return Listener(self, subject)
+    def listen(self, subject: str) -> Subscription:
+        return Subscription(self, subject)
 
     def start(self) -> None:
         if not self._task and not self._closed:
@@ -125,9 +125,9 @@ class Hints:
         await self._link.close()
 
     def _read_again(self) -> None:
-        for subject, listeners in self.listeners.items():
-            for listener in listeners:
-                listener.tell(Change(subject))
+        for subject, subscriptions in self.subscriptions.items():
+            for subscription in subscriptions:
+                subscription.tell(Change(subject))
 
     async def _subscribe_forever(self) -> None:
         failures = 0
@@ -174,8 +174,8 @@ class Hints:
                 tell(hint)
             return
         for change in _read_changes(message):
-            for listener in self.listeners.get(change.subject, ()):
-                listener.tell(change)
+            for subscription in self.subscriptions.get(change.subject, ()):
+                subscription.tell(change)
 
     async def _ping(self, connection: AbstractConnection) -> None:
         """Close a connection that has gone silent, which makes its reader reconnect."""

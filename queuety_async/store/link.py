@@ -6,7 +6,7 @@ from typing import Any
 
 import hiredis
 from redis.asyncio.connection import AbstractConnection
-from redis.exceptions import AskError, MovedError, RedisError, ResponseError, TryAgainError
+from redis.exceptions import AskError, MovedError, RedisError, TryAgainError
 from redis.exceptions import TimeoutError as RedisTimeoutError
 
 from queuety_async.store.server import Address, Server, address_of
@@ -35,34 +35,26 @@ class Link:
             self._connection = await self.server.connect(self.address)
         return self._connection
 
-    async def exchange(self, packed: bytes, count: int = 1) -> list[Any]:
-        """Send packed commands on the open connection, and read all their replies.
+    async def exchange(self, packed: bytes) -> Any:
+        """Send a packed command on the open connection, and read its reply.
 
-        Raises the first error among them. A timer for each exchange would slow a lone call,
-        so one watchdog looks once a second for an exchange that has gone silent.
+        A timer for each exchange would slow a lone call, so one watchdog looks once a second for
+        an exchange that has gone silent.
         """
         connection, task = self._connection, asyncio.current_task()
         assert connection and task
         self._waiting, self._seconds_left = task, SILENT_SECONDS + len(packed) // _BYTES_A_SECOND
         if not self._watchdog:
             self._watchdog = task.get_loop().call_later(1, self._watch)
-        replies, refusal = [], None
         try:
             await connection.send_packed_command(packed, check_health=False)
-            for _ in range(count):
-                try:
-                    replies.append(await connection.read_response())
-                except ResponseError as error:
-                    refusal = refusal or error
+            return await connection.read_response()
         except asyncio.CancelledError:
             if self._seconds_left < 0 and task.uncancel() == 0:
                 raise RedisTimeoutError("the connection went silent") from None
             raise
         finally:
             self._waiting = None
-        if refusal:
-            raise refusal
-        return replies
 
     def _watch(self) -> None:
         self._watchdog = None

@@ -88,7 +88,9 @@ class TaggedReply(msgspec.Struct, array_like=True, gc=False):
 
 
 class Accepted(TaggedReply):
-    event_id: int
+    """`number` is the id of the letter's `event_received`."""
+
+    number: int
 
 
 class Applied(Accepted, tag="applied"):

@@ -20,7 +20,7 @@ _CONSTANTS = {
     **{f"keys.{name}": f"KEYS[{place}]" for place, name in enumerate(FIXED, 1)},
     **{f"NAMES.{name}": json.dumps(start) for name, start in NAMES.items()},
     "LIMITS.mailbox_depth": str(limits.MAILBOX_DEPTH),
-    "LIMITS.records_a_place": str(notes.RECORDS_A_PLACE),
+    "LIMITS.records_a_landmark": str(notes.RECORDS_A_LANDMARK),
     "LIMITS.crashes_until_suspect": str(limits.CRASHES_UNTIL_SUSPECT),
 }
 # The nils set aside room for the modules of a usual call.

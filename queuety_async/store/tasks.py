@@ -18,7 +18,7 @@ class Claim(msgspec.Struct, array_like=True):
     budgeted: bool
     entries: list[str]
     refs: list[msgspec.Raw]
-    histories: list[tuple[int, str]]
+    resumptions: list[tuple[int, str]]
     details: list[tuple[int, str]]
     specs: list[msgspec.Raw]
 
@@ -61,14 +61,16 @@ def release(
     ref: str,
     how: Literal["drop", "move"],
     destination: str | None = None,
-    history: str | None = None,
+    resumption: str | None = None,
 ) -> Future[bool]:
     lanes = [lane, destination] if destination else [lane]
-    return shard.call(_RELEASE, (token, lane, entry, ref, how, destination, history), lanes=lanes)
+    return shard.call(
+        _RELEASE, (token, lane, entry, ref, how, destination, resumption), lanes=lanes
+    )
 
 
 def park(shard: Shard, token: str, lane: str, own_lane: str, task: tuple[str, str, str]) -> None:
-    """`task` is (entry, ref, history). A worker learns of a lost lease from its next claim."""
+    """`task` is (entry, ref, resumption). A worker learns of a lost lease from its next claim."""
     shard.courier.expect_lane(lane_name(FRONT, lane[1:]))
     shard.channel.merge(_PARK, (token, lane, own_lane), task, 0, lane)
 

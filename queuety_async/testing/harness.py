@@ -42,7 +42,7 @@ class Harness:
         worker._may_work = self._is_wanted
 
     def _is_wanted(self) -> bool:
-        return self._drains > 0 or any(shard.hints.listeners for shard in self._shards)
+        return self._drains > 0 or any(shard.hints.subscriptions for shard in self._shards)
 
     @property
     def now(self) -> datetime:

@@ -11,7 +11,7 @@ from queuety_async.model.enums import RejectReason
 from queuety_async.model.errors import Permanent
 from queuety_async.model.table import Action, Definition
 from queuety_async.store import actions, runs
-from queuety_async.store.actions import ActionResult, Attempt, Failure, Loaded, Paused
+from queuety_async.store.actions import ActionResult, Attempt, Failure, Held, Loaded, NotAList
 from queuety_async.store.messages import Asked, Committed, Rejection
 from queuety_async.worker.results import to_result
 from queuety_async.worker.work import Work
@@ -34,7 +34,7 @@ class ActionWork(Work):
         self.run_id, _, permit = self.ref.partition("/")
         self.permit, runtime = int(permit.removeprefix("w")), self.shift.runtime
         loaded = await actions.load(self.shard, self.run_id, self.permit, with_state, self.lost > 0)
-        if type(loaded) is Paused:
+        if type(loaded) is Held:
             await self.leave_budget_lines()
             return self.notice(await actions.hold(self.shard, self.fence()))
         if type(loaded) is not Loaded:
@@ -112,7 +112,7 @@ class ActionWork(Work):
 
     async def is_wanted(self) -> bool:
         loaded = await actions.load(self.shard, self.run_id, self.permit, False)
-        return isinstance(loaded, Loaded | Paused)
+        return isinstance(loaded, Loaded | Held)
 
     def report(self) -> str | None:
         return codec.unlimited_text(self.ctx._report) if self.ctx and self.ctx._report else None
@@ -142,14 +142,15 @@ class ActionWork(Work):
             except verdicts.LacksCode as lacking:
                 return await self.leave_for_another_worker([self.handler.label, *lacking.labels])
             reply = await actions.complete(self.shard, self.fence(), result, verdict)
+        if type(reply) is NotAList:
+            raise Permanent(f"append() was given for {reply.key}, which is not a list.")
         if type(reply) is Rejection:
             raise Permanent(self._explain(result, reply))
         return self.notice(reply)
 
     def _explain(self, result: ActionResult, rejection: Rejection) -> str:
         state = self.loaded.state
-        if result.event is None or rejection.detail.startswith("append()"):
-            return f"{rejection.detail}."
+        assert result.event
         available = self.definition.events_by_state[state]
         why = rejections.explain(rejection.reason, rejection.detail, result.event, available)
         if rejection.reason is RejectReason.NO_TRANSITION:

@@ -40,7 +40,7 @@ def needs_of(work: "Work") -> tuple[Need, ...]:
     return needs
 
 
-def _claim(work: "Work") -> str:
+def _holder(work: "Work") -> str:
     """Names this attempt, apart from an earlier one of the task whose thread still runs."""
     return f"{work.ref} {work.entry}"
 
@@ -48,8 +48,8 @@ def _claim(work: "Work") -> str:
 async def admit(work: "Work", needs: tuple[Need, ...]) -> bool:
     """Returns whether the work may start. If not, it has been parked."""
     first, lane = work.shift.store.shards[0], lane_name(work.priority, work.lane[1:])
-    task = (work.ref, work.first_entry, _claim(work))
-    reply, place = budgets.acquire(first, work.token, needs, lane, bool(work.history), task)
+    task = (work.ref, work.first_entry, _holder(work))
+    reply, place = budgets.acquire(first, work.token, needs, lane, bool(work.resumption), task)
     admission = await reply
     if admission is None:
         work.shift.lose_lease(work.token)
@@ -59,12 +59,11 @@ async def admit(work: "Work", needs: tuple[Need, ...]) -> bool:
         work.needs = needs
         return True
     else:
-        history = work.history or f"0,{work.priority},{work.entry}"
-        tasks.park(work.shard, work.token, work.lane, lane, (work.entry, work.ref, history))
+        tasks.park(work.shard, work.token, work.lane, lane, (work.entry, work.ref, work.to_resume))
     return False
 
 
 def release(work: "Work") -> None:
     settled = work.ctx._corrections.items() if work.ctx else ()
     corrections = tuple(part for pair in settled for part in pair)
-    budgets.release(work.shift.store.shards[0], work.token, work.needs, corrections, _claim(work))
+    budgets.release(work.shift.store.shards[0], work.token, work.needs, corrections, _holder(work))

@@ -148,7 +148,9 @@ class BranchWork(StepWork):
         if self.stage.step.type == "parallel":
             output = to_changes(public_updates(step_output(returned)), what).as_output()
         else:
-            output = public_updates(returned) if type(returned) is dict else returned
+            output = returned
+            if type(returned) is dict and "_queuety_trace" in returned:
+                output = {k: v for k, v in returned.items() if k != "_queuety_trace"}
         self.take_trace(returned)
         outcome = self._outcome("succeeded", codec.encode(output, what), self.declared_cost())
         attached = self.ctx._children if self.ctx else None

@@ -164,8 +164,8 @@ class Claimer:
                 task.stored_spec = spec
             task.runner = shift.loop.create_task(task.run())
             started.append(task)
-        for position, history in claim.histories:
-            started[position - 1].resume(history)
+        for position, resumption in claim.resumptions:
+            started[position - 1].resume(resumption)
         for position, detail in claim.details:
             started[position - 1].stored_detail = detail
         shift.running.update(started)

@@ -104,7 +104,7 @@ class JobWork(Work):
     async def succeed(self, result: Any) -> None:
         encoded, ctx = self.handler.encode_result(result), self.ctx
         used_ctx = ctx and (ctx._effects or ctx._report or self._has_recorded)
-        if used_ctx or self._spec.key or self.stored_detail or self.history:
+        if used_ctx or self._spec.key or self.stored_detail or self.resumption:
             detail = Detail(self.number, self.duration_us, msgspec.Raw(encoded), self.failures)
             return await self._finish(self._ending("completed", detail, effects=self.effects()))
         # With nothing to clean up, it shares one operation with the others that just ended.

@@ -53,7 +53,7 @@ class Shift:
         if token == self.token:
             log.warning("lease_lost", worker=token, abandoned=len(self.running))
             self.token = self._new_token()
-            self.doubtful.update(task for task in self.running if task.history)
+            self.doubtful.update(task for task in self.running if task.resumption)
             self.abandon_all()
             for notify in self.on_new_token:
                 notify()

@@ -21,11 +21,11 @@ _PAUSE_AFTER_FAULT = 5
 class Task:
     """The base of each kind of task, which gives it `perform`.
 
-    A task that resumes has a `history` (`lua/lib/tasks.lua`), which says how many workers were
+    A task that resumes has a `resumption` (`lua/lib/tasks.lua`), which says how many workers were
     `lost` while they held it.
     """
 
-    history = ""
+    resumption = ""
     lost = 0
     abandoned = False
     runner: asyncio.Task[None]
@@ -41,16 +41,20 @@ class Task:
         self.ref = ref
         self.budgeted = budgeted
 
-    def resume(self, history: str) -> None:
-        self.history, self.lost = history, int(history.partition(",")[0])
+    def resume(self, resumption: str) -> None:
+        self.resumption, self.lost = resumption, int(resumption.partition(",")[0])
 
     @property
     def priority(self) -> int:
-        return int(self.history.split(",")[1] if self.history else self.lane[0])
+        return int(self.resumption.split(",")[1] if self.resumption else self.lane[0])
 
     @property
     def first_entry(self) -> str:
-        return self.history.split(",")[2] if self.history else self.entry
+        return self.resumption.split(",")[2] if self.resumption else self.entry
+
+    @property
+    def to_resume(self) -> str:
+        return self.resumption or f"0,{self.priority},{self.entry}"
 
     @property
     def queue(self) -> str:
@@ -107,14 +111,15 @@ class Task:
             self.shift.lose_lease(self.token)
 
     async def let_go(self, how: Literal["drop", "move"], destination: str | None = None) -> None:
-        history = self.history or f"0,{self.priority},{self.entry}"
         place = (self.lane, self.entry, self.ref)
-        if not await tasks.release(self.shard, self.token, *place, how, destination, history):
+        if not await tasks.release(
+            self.shard, self.token, *place, how, destination, self.to_resume
+        ):
             self.shift.lose_lease(self.token)
 
     async def leave_budget_lines(self) -> None:
         """A task that resumed may have a place in line or a reservation, and will not use it."""
-        if self.history:
+        if self.resumption:
             await budgets.forget(self.shift.store.shards[0], self.token, self.ref)
 
     async def drop(self) -> None:

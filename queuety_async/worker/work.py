@@ -106,7 +106,7 @@ class Work(Task):
                     return None
             except failures.NeverFits as error:
                 return await self.give_up(error)
-        elif self.history:
+        elif self.resumption:
             await self.leave_budget_lines()
         try:
             await self._call_and_commit(arguments)

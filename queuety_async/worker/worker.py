@@ -14,7 +14,7 @@ from queuety_async.jobs.schedules import Schedule
 from queuety_async.kernel.runtime import Runtime
 from queuety_async.model.errors import ConfigurationError, QueuetyError
 from queuety_async.model.job_records import WorkerHealth
-from queuety_async.store import queues, tasks
+from queuety_async.store import tasks
 from queuety_async.store.background import detached, stop
 from queuety_async.store.hints import WorkHint
 from queuety_async.store.upkeep import evict
@@ -25,11 +25,12 @@ from queuety_async.worker.heartbeat import Heartbeat
 from queuety_async.worker.scheduling import Scheduler
 from queuety_async.worker.settings import WorkerSettings
 from queuety_async.worker.shift import Shift
+from queuety_async.worker.statistics import Statistics
 from queuety_async.worker.upkeep import Upkeep
 
 log = structlog.get_logger("queuety_async")
 
-_RESTART_SECONDS, _UNWIND_SECONDS, _HAND_BACK_SECONDS, _STATISTICS_SECONDS = 1, 1, 3, 1
+_RESTART_SECONDS, _UNWIND_SECONDS, _HAND_BACK_SECONDS = 1, 1, 3
 _FIRST_BEAT_SECONDS = 2
 
 
@@ -84,6 +85,7 @@ class Worker:
         shift.slot_freed = self._claimer.poke
         self._heartbeats = [Heartbeat(shift, shard, self._claimer) for shard in shift.store.shards]
         self._upkeeps = [Upkeep(shift, shard) for shard in shift.store.shards]
+        self._statistics = Statistics(shift)
         self._scheduler = Scheduler(shift, self._schedules)
 
     async def _start(self, exits: AsyncExitStack) -> None:
@@ -98,8 +100,8 @@ class Worker:
         with anyio.move_on_after(_FIRST_BEAT_SECONDS):
             await asyncio.gather(*(heartbeat.beat() for heartbeat in self._heartbeats))
         exits.push_async_callback(stop, detached(self._run_loops(), "queuety worker"))
-        self._runtime.statistics_writers.append(self._write_statistics)
-        exits.callback(self._runtime.statistics_writers.remove, self._write_statistics)
+        self._runtime.statistics_writers.append(self._statistics.write)
+        exits.callback(self._runtime.statistics_writers.remove, self._statistics.write)
         served = sorted(self._settings.queues) if self._settings.queues else "all"
         log.info(
             "worker_started", worker=shift.token, queues=served, slots=self._settings.concurrency
@@ -136,7 +138,7 @@ class Worker:
                 loops.start_soon(self._keep_going, f"heartbeat {number}", heartbeat.run)
                 loops.start_soon(self._keep_going, f"upkeep {number}", upkeep.run)
             loops.start_soon(self._keep_going, "schedules", self._scheduler.run)
-            loops.start_soon(self._keep_going, "statistics", self._keep_statistics)
+            loops.start_soon(self._keep_going, "statistics", self._statistics.run)
             loops.start_soon(report_blocked_loop, self._shift)
 
     async def _keep_going(self, name: str, loop: Callable[[], Awaitable[None]]) -> None:
@@ -148,16 +150,6 @@ class Worker:
                 log.exception("worker_loop_failed", loop=name)
                 self._failures[name] = (self._shift.loop.time(), repr(error))
                 await anyio.sleep(_RESTART_SECONDS)
-
-    async def _keep_statistics(self) -> None:
-        while True:
-            await anyio.sleep(_STATISTICS_SECONDS)
-            await self._write_statistics()
-
-    async def _write_statistics(self) -> None:
-        if counts := self._shift.tally.take():
-            shard = self._shift.store.shards[0]
-            await queues.record_statistics(shard, shard.courier.clock_ms() // 60_000, counts)
 
     def health(self) -> WorkerHealth:
         """From the worker's own recent contact with Redis; this call does no I/O."""
@@ -226,7 +218,7 @@ class Worker:
         # If Redis is away, the leases run out and another worker recovers the tasks.
         with contextlib.suppress(TimeoutError, QueuetyError):
             async with asyncio.timeout(_HAND_BACK_SECONDS):
-                await asyncio.gather(self._write_statistics(), *map(_leave, self._heartbeats))
+                await asyncio.gather(self._statistics.write(), *map(_leave, self._heartbeats))
         log.info("worker_stopped", worker=shift.token, handed_back=len(runners))
 
 

@@ -23,6 +23,7 @@ from queuety_async.model.errors import (
     NotFound,
     WorkflowNotFound,
 )
+from queuety_async.model.places import step_at
 from queuety_async.model.records import Artifact, Chunk, Page, Receipt
 from queuety_async.model.table import Definition
 from queuety_async.model.workflow_records import (
@@ -38,7 +39,6 @@ from queuety_async.workflows import history, mail
 from queuety_async.workflows.builder import WorkflowBuilder
 from queuety_async.workflows.events import EVENT_TYPES
 from queuety_async.workflows.outline import outline_of
-from queuety_async.workflows.places import step_at
 from queuety_async.workflows.signals import APPROVAL, INPUT, REJECTED
 from queuety_async.workflows.status import status_at, status_of, to_row, to_state
 
@@ -169,7 +169,7 @@ class WorkflowCalls(Calls):
         self, run_id: str, wanted: WorkflowStatus, patience: Patience
     ) -> WorkflowState:
         shard = self._runtime.shard_of_run(run_id)
-        with shard.hints.listen(run_id) as listener:
+        with shard.hints.listen(run_id) as subscription:
             while True:
                 await runs.read(shard, run_id, False, runs.ANY_CHANGE)
                 view, definition = await self._workflow(run_id)
@@ -178,7 +178,7 @@ class WorkflowCalls(Calls):
                     if view.has_ended or found.status is wanted:
                         return found
                 patience.looked()
-                await listener.changes()
+                await subscription.changes()
 
     async def workflow_watch(
         self,

@@ -28,7 +28,9 @@ async def start_for_item(stage: Stage, index: int, item: Any) -> Effect:
     step = stage.step
     inherited = stage.state.items() if step.inherit_state else ()
     state = {key: value for key, value in inherited if key not in (step.key, step.result_key)}
-    state |= item if isinstance(item, dict) else {step.payload_key: item}
+    own = item if isinstance(item, dict) else {step.payload_key: item}
+    stage.check_untrusted({key: own[key] for key in own.keys() & state.keys()}, f"item {index}")
+    state |= own
     return await _start(stage, state | {"start_item_index": index})
 
 

@@ -16,10 +16,10 @@ from queuety_async.kernel.registry import Registry
 from queuety_async.model import checks
 from queuety_async.model.enums import ENDED, Priority
 from queuety_async.model.errors import DefinitionError
+from queuety_async.model.places import FAN_OUTS, start_of, state_name
 from queuety_async.model.policy import DEFAULT_ATTEMPTS, DEFAULT_QUEUE, Policy
 from queuety_async.model.steps import Outline, Step
 from queuety_async.model.table import Action, Definition, State, Timer
-from queuety_async.workflows.places import FAN_OUTS, start_of, state_name
 from queuety_async.workflows.signals import accepted_signals
 
 
@@ -158,7 +158,12 @@ class _States:
             if hook := getattr(self.outline, role):
                 action = self.action(hook)
                 yield State(state_name(None, role), action=action, on_error=then, unwinding=True)
-        yield from (State(state_name(None, status), status) for status in sorted(ENDED))
+        reopen = {}
+        if self.compensates and self.outline.deadline_ms and not self.outline.compensate_on_failure:
+            reopen["failed"] = state_name(None, "reopen")
+            yield State(reopen["failed"], action=self.action(), unwinding=True)
+        for status in sorted(ENDED):
+            yield State(state_name(None, status), status, on_cancel=reopen.get(status))
 
     def of_step(self, index: int, step: Step) -> Iterator[State]:
         exits = {
@@ -194,6 +199,8 @@ class _States:
             yield state(later, self.action())
         if step.type in FAN_OUTS:
             yield state("join", self.action(step.reducer), unskippable=True)
+        if step.compensation and step.type == "single" and self.outline.guardrails:
+            yield state("overrun", self.action())
         if step.compensation:
             yield State(
                 state_name(index, "undo"), action=self.action(step.compensation), unwinding=True

@@ -3,9 +3,9 @@
 from collections.abc import Awaitable, Callable
 
 from queuety_async.kernel.handlers import Handler
+from queuety_async.model.places import FAN_OUTS
 from queuety_async.store.actions import ActionResult
 from queuety_async.workflows import fan_out, joins, unwinding, waits
-from queuety_async.workflows.places import FAN_OUTS
 from queuety_async.workflows.stage import Call, Stage
 
 
@@ -27,6 +27,8 @@ _ACTIONS: dict[str, Callable[[Stage], Awaitable[ActionResult | Call]]] = {
     "wake": waits.wake,
     "timeout": waits.time_out,
     **dict.fromkeys(("cancel", "deadline", "error"), unwinding.leave_step),
+    "overrun": unwinding.overrun,
+    "reopen": unwinding.reopen,
     "unwind": unwinding.unwind,
     "undo": unwinding.compensate,
     **dict.fromkeys(("on_cancel", "on_deadline"), unwinding.call_hook),

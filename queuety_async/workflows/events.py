@@ -4,11 +4,11 @@ from typing import Any
 
 from msgspec.structs import asdict
 
+from queuety_async.model.places import place_of, step_at
 from queuety_async.model.records import TimelineEvent
 from queuety_async.model.steps import Step
 from queuety_async.model.table import Definition
 from queuety_async.model.workflow_records import WorkflowEvent
-from queuety_async.workflows.places import place_of, step_at
 
 _ATTEMPT = ("started", "completed", "failed", "interrupted")
 _RENAMED = {

@@ -8,20 +8,24 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import structlog
+
 from queuety_async.kernel.handlers import Handler, label
 from queuety_async.kernel.history import History
 from queuety_async.kernel.runtime import Runtime
 from queuety_async.kernel.verdicts import LacksCode
 from queuety_async.model import checks, ids, notes
 from queuety_async.model.errors import Permanent
+from queuety_async.model.places import state_name
 from queuety_async.model.policy import Policy
 from queuety_async.model.steps import Step
 from queuety_async.store import runs
 from queuety_async.store.actions import ActionResult, Fan
 from queuety_async.store.keys import lane_name
 from queuety_async.workflows import children
-from queuety_async.workflows.places import state_name
 from queuety_async.workflows.stage import Stage, check_guardrail
+
+log = structlog.get_logger("queuety_async")
 
 _WINDOW = 1000
 _READS_AT_ONCE = 500
@@ -144,6 +148,9 @@ async def open_fan(stage: Stage) -> ActionResult:
     await stage.read()
     step, stage.shows_start = stage.step, True
     found = subjects(step, stage.data)
+    if step.type in ("for_each", "start_workflows") and step.key not in stage.state:
+        hint = checks.near_match(step.key or "", stage.state).strip()
+        log.warning("fan_out_over_missing_key", run_id=stage.run_id, key=step.key, hint=hint)
     await _check(stage, found)
     fan = stage.data.get("_fan") or {"since": stage.loaded.events, "visit": stage.loaded.visit}
     todo = range(len(found))

@@ -10,6 +10,7 @@ from queuety_async.kernel.pages import Pages
 from queuety_async.kernel.runtime import Runtime
 from queuety_async.model import checks, codec
 from queuety_async.model.errors import InvalidValue, WrongStatus
+from queuety_async.model.places import place_of, start_of, step_at, steps_of
 from queuety_async.model.records import TimelineEvent
 from queuety_async.model.table import Definition
 from queuety_async.model.updates import REMOVE
@@ -23,7 +24,6 @@ from queuety_async.store import runs
 from queuety_async.store.messages import Start
 from queuety_async.store.views import RunView
 from queuety_async.workflows.events import to_workflow_event
-from queuety_async.workflows.places import place_of, start_of, step_at, steps_of
 from queuety_async.workflows.stage import trusted_changes
 from queuety_async.workflows.status import data_of, to_row, to_state
 

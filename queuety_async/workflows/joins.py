@@ -103,6 +103,7 @@ class _Branches:
         for key in self.stage.data.get("_open", ()):
             if key in merged and same_json(merged[key], self.stage.state.get(key)):
                 del merged[key]
+        self.stage.check_untrusted(merged, "the awaited state")
         return merged
 
 

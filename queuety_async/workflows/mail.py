@@ -1,4 +1,4 @@
-"""Find the signals that a wait would take, and refuse those that no wait could."""
+"""Find the signals that a wait would take, and reject those that no wait could."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, NamedTuple
@@ -9,6 +9,7 @@ from queuety_async.kernel import statuses
 from queuety_async.kernel.pages import Pages
 from queuety_async.model import codec
 from queuety_async.model.enums import RejectReason
+from queuety_async.model.places import steps_of
 from queuety_async.model.steps import Step
 from queuety_async.model.table import Definition
 from queuety_async.store import runs, workflows
@@ -16,7 +17,6 @@ from queuety_async.store.messages import Letter
 from queuety_async.store.shard import Shard
 from queuety_async.store.views import RunView
 from queuety_async.workflows import signals
-from queuety_async.workflows.places import steps_of
 from queuety_async.workflows.signals import Signal
 
 log = structlog.get_logger("queuety_async")
@@ -82,7 +82,7 @@ async def check(shard: Shard, view: RunView, definition: Definition, letter: Let
         correlated = {step.correlation_key for step in takers}
         json = await statuses.read_state(shard, view.id, ["_open", *(data.keys() - correlated)])
         stored = codec.decode(await Pages(shard, view.id).whole_text(json))
-        keys = [signals.protected_key(step, stored, data) for step in takers]
+        keys = [signals.protected_key(stored, data, step.overwrite) for step in takers]
         if keys[0] and all(keys) and not await _is_duplicate(shard, view.id, letter):
             detail = codec.quoted(keys[0])
             raise statuses.rejection(view, definition, name, RejectReason.PROTECTED_KEY, detail)

@@ -1,9 +1,9 @@
 """Show a workflow's definition as a graph of the user's steps, for diagrams."""
 
 from queuety_async.model.enums import StateMachineStatus
+from queuety_async.model.places import steps_of
 from queuety_async.model.steps import Step
 from queuety_async.model.table import Action, Definition, State, Timer, Transition
-from queuety_async.workflows.places import steps_of
 
 
 def _state(definition: Definition, step: Step, following: str) -> State:

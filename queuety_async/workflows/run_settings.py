@@ -2,7 +2,7 @@
 
 from typing import Any, Self
 
-from queuety_async.kernel.builder import Builder
+from queuety_async.kernel.builder import Builder, state_key
 from queuety_async.kernel.handlers import MACHINE_PARAMETERS
 from queuety_async.kernel.instructions import Instruction
 from queuety_async.model import checks, codec
@@ -29,9 +29,9 @@ class RunSettings(Builder):
     def _step(self, kind: StepType, **fields: Any) -> Self:
         fields = {field: value for field, value in fields.items() if value is not None}
         for field in fields.keys() & {*_NAMES, *_KEYS}:
-            value = fields[field] = checks.name(fields[field], f"a step's {field}", DefinitionError)
-            if field in _KEYS and value.startswith("_"):
-                raise DefinitionError(f"{value!r} cannot be a key: those with _ are not state.")
+            fields[field] = checks.name(fields[field], f"a step's {field}", DefinitionError)
+            if field in _KEYS:
+                state_key(fields[field], f"a step's {field}")
         return self._with("step", codec.text(Step(type=kind, **fields)))
 
     def _code(self, source: Any, *also_given: str) -> str:

@@ -59,7 +59,8 @@ def matches(
     for signal in sorted(arrived, key=lambda each: each.number):
         if signal.name in found or not _fits(step, stored, signal.data):
             continue
-        key = None if signal.from_child else protected_key(step, stored, signal.data)
+        harmless = signal.from_child or step.result_key
+        key = None if harmless else protected_key(stored, signal.data, step.overwrite)
         if key is None:
             found[signal.name] = signal
         # A wait for any one is over at the first, and leaves the rest to later waits.
@@ -68,11 +69,11 @@ def matches(
     return found, rejected
 
 
-def protected_key(step: Step, stored: Mapping[str, Any], data: Mapping[str, Any]) -> str | None:
+def protected_key(
+    stored: Mapping[str, Any], data: Mapping[str, Any], overwrite: Iterable[str] = ()
+) -> str | None:
     """The key, if any, whose value this data would replace although no signal wrote it."""
-    if step.result_key:
-        return None
-    replaceable = {*step.overwrite, *stored.get("_open", ())}
+    replaceable = {*overwrite, *stored.get("_open", ())}
     for key, value in codec.public(data).items():
         owned = stored.get(key) is not None and key not in replaceable
         if owned and not same_json(stored[key], value):

@@ -1,13 +1,14 @@
 """One visit to a generated state: what it knows, and how it finishes its step.
 
 A workflow keeps its bookkeeping in private keys of the run's state, so that it commits with the
-step and needs nothing of the kernel:
+step:
 
     _spent    what the guardrails count       _undo     [step, page] of the newest compensation owed
     _repeats  jumps back, by step             _undone   true once a compensation has run
     _groups   started ids, by group           _ending   how a run that is unwinding will end
     _fan      the fan-out that is open        _child    the run that `run_workflow` waits for
     _open     the keys that signals wrote, and may replace
+    _overrun  why a step's result passed a guardrail
 
 The page of a compensation holds the state to give it, and the `_undo` before it.
 """
@@ -21,12 +22,13 @@ from queuety_async.kernel.pages import Pages
 from queuety_async.kernel.runtime import Runtime
 from queuety_async.model import checks, codec
 from queuety_async.model.errors import InvalidValue, Permanent
+from queuety_async.model.places import place_of, start_of, state_name
 from queuety_async.model.steps import Step
 from queuety_async.model.table import Definition
 from queuety_async.model.updates import REMOVE, Append, Changes, public_updates, to_changes
 from queuety_async.store.actions import ActionResult, Loaded
 from queuety_async.store.shard import Shard
-from queuety_async.workflows.places import place_of, start_of
+from queuety_async.workflows.signals import protected_key
 
 _ALWAYS_READ = ("_spent", "_repeats", "_fan", "_child", "_open", "_undo", "_ending")
 
@@ -150,6 +152,17 @@ class Stage:
             return codec.public_state(self._whole_json)
         return self.state
 
+    def check_untrusted(self, values: Mapping[str, Any], what: str) -> None:
+        """If a signal wrote the key that this step reads, its sender chose these values."""
+        if self.step.key in self.data.get("_open", ()):
+            key = protected_key(self.data, values)
+            if key is not None:
+                raise Permanent(
+                    f"in the step {self.step.name!r}, {what} would replace {key!r}, which dispatch "
+                    f"or a step wrote, and {self.step.key!r} came from a signal. To allow that, "
+                    f"have a step check {self.step.key!r} and return it."
+                )
+
     def spent(self, what: str) -> int:
         return int(self.data.get("_spent", {}).get(what, 0))
 
@@ -202,7 +215,14 @@ class Stage:
         if self._keeps_whole_state:
             after = apply(apply(self.state, codec.public(gathered)), updates)
         if self.outline.guardrails:
-            own["_spent"] = self._charge(after, cost, started)
+            try:
+                own["_spent"] = self._charge(after, cost, started)
+            except GuardrailExceeded as error:
+                if not (self.step.type == "single" and self.step.compensation):
+                    raise
+                # The result is discarded, but what the handler did must still be undone.
+                private = {"_undo": self.owing(after), "_overrun": str(error)}
+                return self.go(state_name(self.index, "overrun"), private)
         if self.step.compensation:
             own["_undo"] = self.owing(after)
         mine = trusted_changes(own)

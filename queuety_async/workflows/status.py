@@ -8,12 +8,12 @@ from queuety_async.kernel.runtime import Runtime
 from queuety_async.model import codec
 from queuety_async.model.enums import ENDED, StateMachineStatus
 from queuety_async.model.errors import Permanent
+from queuety_async.model.places import place_of, step_at, steps_of
 from queuety_async.model.steps import Step
 from queuety_async.model.table import Definition
 from queuety_async.model.workflow_records import WorkflowRow, WorkflowState, WorkflowStatus
 from queuety_async.store.views import RunView
 from queuety_async.workflows import fan_out, mail
-from queuety_async.workflows.places import place_of, step_at, steps_of
 from queuety_async.workflows.stage import state_bytes
 
 
@@ -56,7 +56,7 @@ def _ending(view: RunView, data: dict[str, Any]) -> WorkflowStatus | None:
     role = place_of(view.state).role
     if role in ENDED or view.status == "cancelled":
         return None
-    if view.cancelling or role == "cancel":
+    if view.cancelling or role in ("cancel", "reopen"):
         return WorkflowStatus.CANCELLED
     if role in ("deadline", "error"):
         return WorkflowStatus.FAILED

@@ -3,10 +3,10 @@
 from typing import Any
 
 from queuety_async.model import codec
+from queuety_async.model.places import state_name
 from queuety_async.store.actions import ActionResult
 from queuety_async.workflows import joins
-from queuety_async.workflows.places import state_name
-from queuety_async.workflows.stage import Call, Stage
+from queuety_async.workflows.stage import Call, GuardrailExceeded, Stage
 
 _UNWIND = state_name(None, "unwind")
 _DEADLINE = {"message": "Deadline exceeded", "class": "DeadlineExceeded", "trace": ""}
@@ -40,6 +40,20 @@ def _onward(stage: Stage, private: dict[str, Any], quiet: bool) -> ActionResult:
     result = stage.go(state_name(None, "on_cancel" if hooked else ending["status"]), private, quiet)
     result.error = ending["error"] and codec.text(ending["error"])
     return result
+
+
+async def overrun(stage: Stage) -> ActionResult:
+    """Fail the step whose result passed a guardrail, now that its compensation is owed."""
+    if stage.is_retried:
+        return stage.start_again()
+    await stage.read(["_overrun"])
+    raise GuardrailExceeded(stage.data["_overrun"])
+
+
+async def reopen(stage: Stage) -> ActionResult:
+    """Cancel a run that its deadline failed, so that its steps are compensated after all."""
+    changed = {"status": "cancelled", "error": None, "compensate": True}
+    return _onward(stage, {"_ending": stage.data["_ending"] | changed}, quiet=True)
 
 
 async def unwind(stage: Stage) -> ActionResult:

@@ -26,7 +26,7 @@ def hostile_values():
     yield "x" * 20_000_000
     yield ["x" * 1_000_000] * 10_000
     yield ["\\0" * 1_000_000] * 16
-    yield [10**4000] * 1_000_000
+    yield [10**3999] * 1_000_000
 
 async def main():
     subject = Subject(None, os.environ["TEST_NAMESPACE"], ".")

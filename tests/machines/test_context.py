@@ -5,7 +5,7 @@ from datetime import date
 import msgspec
 import pytest
 
-from queuety_async import AttemptStopped, Permanent, Queuety
+from queuety_async import AttemptStopped, Permanent, Queuety, append
 from queuety_async.model.limits import EFFECTS
 from queuety_async.testing import harness
 from tests.machines.support import Gate, data, events, path, place, rejected, undelivered
@@ -379,3 +379,34 @@ async def test_an_attempt_may_have_effects_up_to_the_limit(h, extra):
     status = await h.app.machine_status(await run(h, flood))
     assert len((await data(h.app, target)).get("notes", [])) == (0 if extra else EFFECTS)
     assert ("at most 10,000 effects" in (status.error_message or "")) == bool(extra)
+
+
+def asker(h, **timer):
+    child = helper(h.app)
+
+    async def ask(ctx):
+        return {"asked": append(ctx.start(child, {}, on_done="answered"))}
+
+    builder = h.app.machine("asker").state("asking").action(ask).on("answered", "done")
+    return builder.after(60, "asking", **timer).state("done", "completed")
+
+
+@pytest.mark.parametrize("interrupt", [True, False])
+async def test_a_timer_in_a_waiting_state_cancels_children_if_it_interrupts(h, interrupt):
+    parent = await asker(h, interrupt=interrupt).dispatch()
+    await h.advance(61)
+    first, second = (await data(h.app, parent))["asked"]
+    assert (await place(h.app, first))[1] == ("cancelled" if interrupt else "waiting_event")
+    await h.app.machine_event(second, "finish")
+    await h.drain()
+    assert (await data(h.app, parent))["child_id"] == second
+
+
+async def test_a_failure_that_the_parent_named_no_event_for_is_kept_in_view(h):
+    parent = await asker(h).dispatch()
+    await h.drain()
+    (child,) = (await data(h.app, parent))["asked"]
+    await h.app.machine_event(child, "crash")
+    await h.drain()
+    ((event, payload, _),) = await undelivered(h.app)
+    assert (event, payload["child_id"]) == ("child_failed", child)

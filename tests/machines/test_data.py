@@ -139,11 +139,19 @@ async def test_the_longest_integers_come_back_and_longer_ones_are_refused(app):
     machine, longest = app.machine("m").state("done", "completed"), 10**limits.DIGITS - 1
     state = {"high": longest, "low": -longest}
     assert (await app.machine_status(await machine.dispatch(state))).state == state
-    with pytest.raises(InvalidValue, match=r"more than 4,000 digits, at `\$.n`"):
-        await machine.dispatch({"n": -(10**4299)})
+    with pytest.raises(LimitExceeded, match="over 4,000 digits"):
+        await machine.dispatch({"n": -longest - 1})
 
 
 async def test_an_enum_is_refused_if_json_cannot_hold_its_value(app):
     unknown = Enum("Reading", {"UNKNOWN": float("nan")}).UNKNOWN
     with pytest.raises(InvalidValue, match="nan is not a JSON number"):
         await app.machine("m").state("done", "completed").dispatch({"reading": unknown})
+
+
+async def test_an_appended_payload_keeps_keys_that_start_with_an_underscore(app):
+    machine_id = await app.machine("m").state("on").on("add", None, append_to="found").dispatch()
+    await app.machine_event(machine_id, "add", {"_id": 7})
+    expected = {"found": [{"_id": 7}]}
+    assert await data(app, machine_id) == expected
+    assert (await events(app, machine_id))[-1].state_after == expected

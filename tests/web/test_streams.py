@@ -64,7 +64,7 @@ async def test_a_cursor_that_is_not_of_the_run_is_refused(client, finished):
 
 async def test_a_reader_that_leaves_is_forgotten(app, client, review):
     run_id = await review.dispatch()
-    listeners = app._runtime.shard_of_run(run_id).hints.listeners
+    listeners = app._runtime.shard_of_run(run_id).hints.subscriptions
     async with client.stream("GET", f"api/machines/{run_id}/stream") as response:
         arriving = frames(response)
         await anext(arriving)

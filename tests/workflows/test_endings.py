@@ -286,3 +286,39 @@ async def test_a_deadline_spares_a_finished_run_and_retry_does_not_extend_it(h, 
     await h.app.retry_workflow(failed)
     assert ((await settled(h, failed)).error_message, ledger.entries) == ("Deadline exceeded", [])
     assert (await h.app.workflow_status(finished)).status == "completed"
+
+
+@pytest.mark.parametrize("at_once", [True, False])
+async def test_a_step_whose_result_passes_a_guardrail_is_compensated(h, flow, ledger, at_once):
+    builder = ledger.saga(flow, 3).max_transitions(1)
+    run = await started(h, builder.compensate_on_failure() if at_once else builder)
+    failed = await h.app.workflow_status(run)
+    assert (failed.status, failed.current_step, failed.state) == ("failed", 1, {"n": 1})
+    assert "max_transitions(1)" in failed.error_message
+    kinds = ("step_started", "step_completed", "step_failed")
+    told = [each.event for each in await events(h.app, run, *kinds) if each.step_index == 1]
+    assert told == ["step_started", "step_failed"]
+    if not at_once:
+        await h.app.retry_workflow(run)
+        assert (await settled(h, run)).status == "failed"
+        await h.app.cancel_workflow(run)
+        await h.drain()
+    assert ledger.entries == ([2, 1] if at_once else [2, 2, 1])
+
+
+async def test_a_run_that_missed_its_deadline_is_compensated_when_cancelled(h, flow, ledger):
+    builder = ledger.saga(flow, 2).wait_for_input().must_complete_within(60).on_cancel(ledger.hook)
+    run = await started(h, builder.keep_for(HOUR))
+    await h.advance(61)
+    assert ((await settled(h, run)).status, ledger.entries) == ("failed", [])
+    await h.advance(HOUR - 60)
+    await h.app.cancel_workflow(run)
+    assert (await h.app.workflow_status(run)).ending == "cancelled"
+    await h.advance(120)
+    done = await settled(h, run)
+    assert (done.status, done.error_message) == ("cancelled", None)
+    assert ledger.entries == [2, 1, "hook at 2"]
+    with pytest.raises(WrongStatus):
+        await h.app.cancel_workflow(run)
+    await h.advance(HOUR)
+    assert await h.app.workflow_status(run) is None

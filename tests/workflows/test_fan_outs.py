@@ -1,6 +1,7 @@
 import asyncio
 
 import pytest
+from structlog.testing import capture_logs
 
 from queuety_async import REMOVE, Permanent, RetryAfter, append
 from tests.machines.support import Gate
@@ -30,7 +31,7 @@ async def test_parallel_merges_in_finishing_order_and_ignores_jumps(live):
 async def test_for_each_gathers_results_in_index_order(h, flow):
     async def echo(state, item, index):
         state["scratch"].append(index)
-        return {"seen": [item, state["scratch"]], "_private": 1}
+        return {"seen": [item, state["scratch"]], "_queuety_trace": {"context": 1}}
 
     done = await outcome(h, flow.for_each("xs", echo, name="all"), {"xs": ["a", {}], "scratch": []})
     aggregate = done.state.pop("all_results")
@@ -246,3 +247,19 @@ async def test_more_items_than_the_window_all_run_once(h, flow):
     assert [each["output"]["twice"] for each in done.state["r"]["results"]] == list(
         range(0, 5000, 2)
     )
+
+
+async def test_an_output_keeps_keys_that_start_with_an_underscore(h, flow):
+    async def fetch(item):
+        return {"_id": item}
+
+    done = await outcome(h, flow.for_each("ids", fetch, "found"), {"ids": [7]})
+    assert done.state["found"]["winner"]["output"] == {"_id": 7}
+
+
+async def test_a_missing_list_is_logged_with_its_near_match(h, flow):
+    with capture_logs() as logs:
+        done = await outcome(h, flow.for_each("itmes", double), {"items": [1]})
+    assert done.status == "completed"
+    (line,) = (each for each in logs if each["event"] == "fan_out_over_missing_key")
+    assert line["hint"] == "Did you mean 'items'?"

@@ -137,3 +137,25 @@ async def test_a_childs_ending_is_trusted(h, flow):
 
     run = await started(h, flow.then(start_child).wait_for_signal("done"))
     assert (await settled(h, run)).state["child_status"] == "completed"
+
+
+@pytest.mark.parametrize("checked", [False, True])
+async def test_items_from_a_signal_replace_nothing_in_a_child_unless_checked(h, flow, checked):
+    async def check(state):
+        return {"tasks": state["tasks"]}
+
+    builder = flow.wait_for_signal("s").then(check if checked else count)
+    builder = builder.start_agents("tasks", h.app.workflow("agent").delay(1))
+    run = await started(h, builder, {"tenant": "a"})
+    await h.app.signal(run, "s", {"tasks": [{"tenant": "b"}]})
+    done = await settled(h, run)
+    assert len(await h.app.list_workflows(name="agent")) == checked
+    assert checked or "item 0 would replace 'tenant'" in done.error_message
+
+
+async def test_a_run_that_a_signal_names_replaces_nothing(h, flow):
+    other = await started(h, h.app.workflow("other").then(count), {"tenant": "b"})
+    run = await started(h, flow.wait_for_signal("s").wait_for_workflow("other"), {"tenant": "a"})
+    await h.app.signal(run, "s", {"other": other})
+    failed = await settled(h, run)
+    assert (failed.status, failed.state["tenant"]) == ("failed", "a")

@@ -203,7 +203,7 @@ BAD = {
     "quorum of 3": lambda f: f.max_for_each_items(2).for_each("xs", double, None, "quorum", 3),
     "never meet that quorum": lambda f: f.wait_for_workflows([], "any"),
     "concurrency": lambda f: f.for_each("xs", double, concurrency=0),
-    "cannot be a key": lambda f: f.for_each("xs", double, "_undo"),
+    "are not state": lambda f: f.for_each("xs", double, "_undo"),
     "'item'": lambda f: f.then(double),
     "not the id of a workflow": lambda f: f.wait_for_workflows(["nope"]),
     "no step starts": lambda f: f.wait_for_workflow_group("typo"),

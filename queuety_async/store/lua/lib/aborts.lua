@@ -7,7 +7,8 @@ local aborts = {}
 
 function aborts.go(run, target, reason)
   lifecycle.revoke_action(run, reason)
-  run.more.aborting, run.more.paused, run.more.error = nil, nil, nil
+  local more = run.more
+  more.aborting, more.paused, more.error, more.expires = nil, nil, nil, nil
   use("transitions").take(run, { event = reason, payload = {} }, target)
 end
 
@@ -20,7 +21,7 @@ end
 -- Returns false if the run has already ended for good.
 function aborts.cancel(run)
   local row, more = runs.row(run), run.more
-  if runs.has_ended(run) and not runs.is_retryable(run) then
+  if runs.has_ended(run) and not (runs.is_retryable(run) or row.on_cancel) then
     return false
   elseif row.unwinding and runs.has_ended(run) then
     -- To end here would leave compensations owed for ever, so the one that gave up runs again.

@@ -7,22 +7,23 @@ local batch, lifecycle, runs = use("batch"), use("lifecycle"), use("runs")
 local timeline, transitions = use("timeline"), use("transitions")
 
 local function fire(run)
-  local deadlines = use("deadlines")
-  local timer = deadlines.pop(run)
+  local visit_timers = use("visit_timers")
+  local timer = visit_timers.pop(run)
   local job_id = timer.job and run.id .. ".t" .. run.events or ""
   timeline.note(run, { "timer", job_id })
   if timer.job then
-    local job = deadlines.job(run, timer.job)
+    local job = visit_timers.job(run, timer.job)
     runs.on_save(run, function()
       use("jobs").add(job_id, job)
     end)
   end
   if timer.target then
-    if run.status == "running" then
+    local busy = run.status == "running"
+    if busy then
       lifecycle.revoke_action(run, "timeout")
-      if not runs.row(run).generated then
-        lifecycle.cancel_children(run)
-      end
+    end
+    if timer.interrupt or (busy and not runs.row(run).generated) then
+      lifecycle.cancel_children(run)
     end
     transitions.take(run, { event = "timeout", payload = {} }, timer.target)
   end
@@ -45,32 +46,6 @@ local function next_letter(run)
   end
 end
 
--- Returns what `transitions.try` does, or "queue" if the letter stays.
-local function try(run, letter, verdict)
-  local row, routing = runs.row(run), use("routing")
-  local busy = run.status == "running"
-  local candidates = row.on[letter.event]
-  if busy then
-    candidates = routing.interrupts(row, letter.event)
-  end
-  local outcome, reason, detail = "rejected", "no_transition", ""
-  if letter.visit and letter.visit ~= run.visit then
-    return outcome, "stale_visit", tostring(run.visit)
-  elseif candidates then
-    outcome, reason, detail = transitions.try(run, letter, candidates, verdict)
-  elseif not busy and routing.defers(row, letter.event) then
-    return "queue"
-  end
-  if busy and outcome == "rejected" then
-    local route, why = routing.while_busy(run, letter)
-    if route == "queue" then
-      return route
-    end
-    reason = candidates and reason or why
-  end
-  return outcome, reason, detail
-end
-
 local function ask_a_worker(run)
   run.more.blocked = true
   if run.more.judging ~= run.rev and not run.has_judge then
@@ -87,7 +62,7 @@ local function take_letter(run, letter, verdict)
   local mailbox = use("mailbox")
   -- Out of the mailbox first: if it ends the run, what is still in there is rejected.
   mailbox.unlink(run, letter.queue, letter)
-  local outcome, reason, detail = try(run, letter, verdict)
+  local outcome, reason, detail = use("routing").route(run, letter, verdict)
   if outcome == "question" then
     mailbox.link(run, letter.queue, letter)
     return reason

@@ -34,31 +34,19 @@ function delivery.receive(run, letter, attended, can_judge, verdict)
   if earlier then
     return { "duplicate", tonumber(earlier) }
   end
-  local route, subject, detail = routing.route(run, letter)
-  if subject == "ended" then
-    return reject(run, letter, subject, detail, attended)
-  elseif (route == "queue" or route == "postpone") and is_full(run, letter) then
-    return reject(run, letter, "mailbox_full", "", attended)
+  if runs.has_ended(run) and not routing.keeps(run, letter) then
+    return reject(run, letter, "ended", run.status, attended)
   end
   letter.number = timeline.note(run, { "received", letter.event, letter.payload, letter.id or "" })
-  if letter.visit and letter.visit ~= run.visit then
-    route, subject, detail = "rejected", "stale_visit", tostring(run.visit)
-  elseif route == "try" or route == "interrupt" then
-    local interrupting = route == "interrupt"
-    route, subject, detail = transitions.try(run, letter, subject, verdict)
-    if route == "question" and can_judge then
-      return { "question", transitions.question(run, letter, subject, verdict) }, true
-    elseif route == "question" and is_full(run, letter) then
-      route, subject = "rejected", "mailbox_full"
-    elseif route == "rejected" and interrupting and run.status == "running" then
-      route = routing.while_busy(run, letter)
-    elseif route == "rejected" and interrupting and not is_full(run, letter) then
-      -- The run is blocked. In its turn, a transition that is no interrupt may take the letter.
-      route = "postpone"
-    end
-  end
-  if route == "rejected" then
+  local route, subject, detail = routing.route(run, letter, verdict)
+  if route == "question" and can_judge then
+    return { "question", transitions.question(run, letter, subject, verdict) }, true
+  elseif route == "rejected" then
     return reject(run, letter, subject, detail, attended)
+  elseif route ~= "applied" and is_full(run, letter) then
+    -- Loaded afresh, so that a flood does not fill the timeline instead.
+    letter.number = nil
+    return reject(runs.load(run.id), letter, "mailbox_full", "", attended)
   end
   if id_field then
     runs.side_set(run, id_field, letter.number)

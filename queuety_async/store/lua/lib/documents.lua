@@ -17,15 +17,11 @@ local function add_list(parts, size, base, key, count, by_field)
   return size + 2 * count + 2
 end
 
--- A payload's public fields, or all of them.
-function documents.object(payload, with_private)
+function documents.object(fields)
   local parts, size, separator = { "{", nil, nil, nil }, 1, ""
-  for position = 1, #payload, 2 do
-    local key = payload[position]
-    if with_private or string.byte(key, 2) ~= UNDERSCORE then
-      parts[size + 1], parts[size + 2] = separator .. key .. ":", payload[position + 1]
-      size, separator = size + 2, ","
-    end
+  for position = 1, #fields, 2 do
+    parts[size + 1], parts[size + 2] = separator .. fields[position] .. ":", fields[position + 1]
+    size, separator = size + 2, ","
   end
   parts[size + 1] = "}"
   return parts
@@ -100,7 +96,7 @@ function documents.select(run, wanted)
       fields[#fields + 1] = json
     end
   end
-  return documents.object(fields, true)
+  return documents.object(fields)
 end
 
 function documents.bytes(parts)

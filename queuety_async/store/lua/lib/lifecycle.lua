@@ -153,7 +153,7 @@ function lifecycle.arrive(run, resting)
   if row.deadline_ms then
     run.more.deadline = math.floor(run.stamp / 1000) + row.deadline_ms
   end
-  local problem = row.timers and use("deadlines").arm(run)
+  local problem = row.timers and use("visit_timers").arm(run)
   if problem then
     run.more.unarmed = true
     lifecycle.fail(run, cjson.encode({ message = problem, class = "InvalidValue", trace = "" }))

@@ -7,10 +7,10 @@ function outbox.shard_of(target)
   return tonumber(string.sub(target, 1, 2), 16)
 end
 
-function outbox.add(kind, target, body, shard)
+function outbox.add(kind, target, body)
   redis.call(
     "XADD", keys.outbox, "*",
-    "shard", shard or outbox.shard_of(target), "kind", kind, "target", target,
+    "shard", outbox.shard_of(target), "kind", kind, "target", target,
     "body", cjson.encode(body)
   )
   hints.upkeep(batch.now)

@@ -27,7 +27,7 @@ return function(id, start)
       cmsgpack.pack(start.cause or "", start.cause_payload or {}, start.carrier or "")
   end
   run.rev, run.status = 1, start.resting and "waiting" or run.status
-  timeline.snapshot(run, "started", use("documents").object(fields, true), open_keys)
+  timeline.snapshot(run, "started", use("documents").object(fields), open_keys)
   lifecycle.arrive(run, start.resting)
   return run
 end

@@ -1,7 +1,8 @@
 -- Move tasks between lanes, the timers and the parking lot. A task is in one place at a time.
 --
--- A task is a ref: a job's id, "run/permit" for an action, or "run/v" for a verdict. One that
--- resumes has a history: "workers lost,priority,first entry".
+-- A task is a ref: a job's id, "run/permit" for an action, "run/wpermit" for a workflow's step,
+-- that with a suffix for a branch (lib/fans), or "run/v" for a verdict. One that has been claimed
+-- before has a resumption: "workers lost,priority,first entry".
 local batch, lanes = use("batch"), use("lanes")
 local tasks = {}
 local WOKEN, WOKEN_KEPT_MS = "woken", 600000
@@ -17,12 +18,12 @@ local function count(place, lane, change)
   use("counts").add(place .. "\n" .. lanes.queue(lane), change)
 end
 
-local function timer(lane, ref, history)
-  return "task\n" .. lane .. "\n" .. ref .. "\n" .. (history or "")
+local function timer(lane, ref, resumption)
+  return "task\n" .. lane .. "\n" .. ref .. "\n" .. (resumption or "")
 end
 
-function tasks.delay(lane, ref, due, history)
-  use("timers").set(timer(lane, ref, history), due)
+function tasks.delay(lane, ref, due, resumption)
+  use("timers").set(timer(lane, ref, resumption), due)
   count("delayed", lane, 1)
   track(ref, "delayed", lane, string.format("%d", due))
 end
@@ -35,17 +36,17 @@ function tasks.undelay(lane, ref)
   return found
 end
 
-function tasks.push(lane, ref, history)
+function tasks.push(lane, ref, resumption)
   local key = lanes.key(lane)
   if not lanes.is_declared(key) then
     -- A worker moves it on at once, and the sender learns to declare this lane.
     batch.undeclared = batch.undeclared or {}
     table.insert(batch.undeclared, lane)
-    return tasks.delay(lane, ref, batch.now, history)
+    return tasks.delay(lane, ref, batch.now, resumption)
   end
   local entry
-  if history and history ~= "" then
-    entry = redis.call("XADD", key, "*", "t", ref, "h", history)
+  if resumption and resumption ~= "" then
+    entry = redis.call("XADD", key, "*", "t", ref, "h", resumption)
   else
     entry = redis.call("XADD", key, "*", "t", ref)
   end
@@ -54,22 +55,23 @@ function tasks.push(lane, ref, history)
 end
 
 -- For a task whose timer was just taken.
-function tasks.promote(lane, ref, history)
+function tasks.promote(lane, ref, resumption)
   count("delayed", lane, -1)
-  tasks.push(lane, ref, history)
+  tasks.push(lane, ref, resumption)
 end
 
 -- Park claimed tasks of one lane, but for those that were woken meanwhile.
-function tasks.park(lane, refs, histories)
+function tasks.park(lane, refs, resumptions)
   local many, writes, parked = use("many"), {}, {}
   for position, mark in ipairs(many.read(keys.parked, refs)) do
-    local ref, history = refs[position], histories[position]
+    local ref, resumption = refs[position], resumptions[position]
     if mark == WOKEN then
       tasks.forget_wake(ref)
-      tasks.push(lanes.front(lane), ref, history)
+      tasks.push(lanes.front(lane), ref, resumption)
     else
       local number = #parked + 1
-      parked[number], writes[2 * number - 1], writes[2 * number] = ref, ref, lane .. "\n" .. history
+      parked[number] = ref
+      writes[2 * number - 1], writes[2 * number] = ref, lane .. "\n" .. resumption
     end
   end
   many.write("HSET", keys.parked, writes)
@@ -79,11 +81,11 @@ end
 
 -- Returns the lane that the task was parked from, if it was.
 local function unpark(ref)
-  local lane, history = string.match(redis.call("HGET", keys.parked, ref) or "", "^(.*)\n(.*)$")
+  local lane, resumption = string.match(redis.call("HGET", keys.parked, ref) or "", "^(.*)\n(.*)$")
   if lane then
     redis.call("HDEL", keys.parked, ref)
     count("parked", lane, -1)
-    tasks.push(lanes.front(lane), ref, history)
+    tasks.push(lanes.front(lane), ref, resumption)
   end
   return lane
 end

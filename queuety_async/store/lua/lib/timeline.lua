@@ -15,7 +15,7 @@ function timeline.note_unless(quiet, run, note)
   timeline.note(run, quiet and { "quiet", note } or note, quiet and 0 or 1)
 end
 
--- A note that replay can start from: "started", "migrated", "snapshot" or "place". A caller that
+-- A note that replay can start from: "started", "migrated", "snapshot" or "landmark". A caller that
 -- has the state at hand gives it.
 function timeline.snapshot(run, tag, state, open_keys)
   if not state then
@@ -31,7 +31,7 @@ function timeline.snapshot(run, tag, state, open_keys)
   if cause and cause ~= "" then
     note[8], note[9] = cmsgpack.unpack(cause)
   end
-  timeline.note(run, note, (tag == "snapshot" or tag == "place") and 0 or 1)
+  timeline.note(run, note, (tag == "snapshot" or tag == "landmark") and 0 or 1)
 end
 
 -- Only a large state has a `snapshot_gap`.
@@ -44,8 +44,8 @@ local function push(run)
   local record = cmsgpack.pack({ run.saved_events, batch.now, run.snapshot, run.notes })
   run.records = redis.call("RPUSH", batch.prefix .. NAMES.timeline .. run.id, record)
   run.notes, run.saved_events = {}, run.events
-  if run.records % LIMITS.records_a_place == 0 then
-    timeline.snapshot(run, "place", {}, {})
+  if run.records % LIMITS.records_a_landmark == 0 then
+    timeline.snapshot(run, "landmark", {}, {})
     push(run)
   end
   return #record

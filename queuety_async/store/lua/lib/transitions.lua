@@ -1,8 +1,8 @@
 -- Choose and take a transition for one letter.
 --
 -- Python guards and schemas cannot run here. Where one is needed, the result is a question, and
--- the caller comes back with a verdict: {rev, letter, choice, payload, guards, reason, detail}.
--- A verdict counts only while the run is at the `rev` that it was worked out for.
+-- the caller comes back with a verdict: {rev, letter, choice, payload, guards, reason, detail,
+-- needs_state}. A verdict counts only while the run is at the `rev` that it was worked out for.
 local data, lifecycle = use("data"), use("lifecycle")
 local runs, timeline = use("runs"), use("timeline")
 local transitions = {}

@@ -4,11 +4,11 @@
 -- keeps these between calls; a lane is owed one task for every PASSES of them.
 --
 -- Reply  {claims, the queues that still have work, passed}, or nil if the lease is lost.
---        A claim is {lane, has a queue budget, entries, refs, histories, details, specs}.
---        Histories and details are lists of {position, text}. A spec is false unless the task is a
---        job; a job that is no longer pending has the detail "stale".
+--        A claim is {lane, has a queue budget, entries, refs, resumptions, details, specs}.
+--        Resumptions and details are lists of {position, text}. A spec is false unless the task
+--        is a job; a job that is no longer pending has the detail "stale".
 local lanes, many = use("lanes"), use("many")
-local PASSES, HISTORY, LEVELS = 50, "^%d+,[0-3],%d+%-%d+$", lanes.FRONT + 1
+local PASSES, RESUMPTION, LEVELS = 50, "^%d+,[0-3],%d+%-%d+$", lanes.FRONT + 1
 
 local function read(lane, token, count)
   local key = lanes.key(lane)
@@ -42,7 +42,7 @@ local function start_jobs(ids, positions, details)
 end
 
 local function to_claim(source, found)
-  local entries, refs, histories, details = { nil }, { nil }, {}, {}
+  local entries, refs, resumptions, details = { nil }, { nil }, {}, {}
   local job_ids, positions, jobs = { nil }, { nil }, 0
   for position = 1, #found do
     local fields = found[position][2]
@@ -52,14 +52,14 @@ local function to_claim(source, found)
       jobs = jobs + 1
       job_ids[jobs], positions[jobs] = ref, position
     end
-    if fields[4] and string.find(fields[4], HISTORY) then
-      histories[#histories + 1] = { position, fields[4] }
+    if fields[4] and string.find(fields[4], RESUMPTION) then
+      resumptions[#resumptions + 1] = { position, fields[4] }
     end
   end
   if jobs > 0 then
     start_jobs(job_ids, positions, details)
   end
-  return { source.lane, source.budgeted, entries, refs, histories, details, jobs > 0 }
+  return { source.lane, source.budgeted, entries, refs, resumptions, details, jobs > 0 }
 end
 
 -- The lanes that have work, by priority + 1; false for a priority that has none.

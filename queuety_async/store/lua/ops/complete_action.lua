@@ -8,7 +8,8 @@
 -- (lib/mailbox), and store a last `page` (ops/write_page).
 --
 -- Reply  {"committed"}, {"stale"} or {"lease_lost"}
---        {"rejected", reason, detail, view} or {"question", question}; nothing written
+--        {"rejected", reason, detail, view}, {"question", question} or {"not_a_list", key};
+--        nothing written
 local attempts, data, lanes = use("attempts"), use("data"), use("lanes")
 local lifecycle, runs, commits = use("lifecycle"), use("runs"), use("commits")
 local timeline, transitions = use("timeline"), use("transitions")
@@ -39,8 +40,7 @@ return function(attempt, result, verdict)
   attempts.begin(run, attempt)
   local not_a_list = data.change(run, result.changes)
   if not_a_list then
-    local detail = "append() was given for " .. not_a_list .. ", which is not a list"
-    return { "rejected", "invalid_payload", detail, runs.view(run) }, true
+    return { "not_a_list", not_a_list }, true
   end
   timeline.note_unless(result.quiet, run, {
     "completed", attempt.number, attempt.elapsed_us, result.changes,

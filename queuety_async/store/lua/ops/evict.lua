@@ -18,8 +18,8 @@ return function(token, lane)
     local entry, on_trial = claim[1], claim[4] > 1
     local found = redis.call("XRANGE", key, entry, entry)[1]
     if found then
-      local history = found[2][4] or "0," .. string.sub(lane, 1, 1) .. "," .. entry
-      local lost, rest = string.match(history, "^(%d+)(.*)$")
+      local resumption = found[2][4] or "0," .. string.sub(lane, 1, 1) .. "," .. entry
+      local lost, rest = string.match(resumption, "^(%d+)(.*)$")
       if crashed and (on_trial or tonumber(lost) < LIMITS.crashes_until_suspect) then
         lost = lost + 1
       end

@@ -3,7 +3,7 @@
 --
 -- Reply  {"loaded", definition, state name, visit, attempts used, failures, last attempt that
 --        streamed, state, event, payload, carrier, id of the last event, time of entry,
---        whether it is being cancelled}; {"paused"} if it must not start; or {"stale"}
+--        whether it is being cancelled}; {"held"} if it must not start; or {"stale"}
 local commits, documents, runs = use("commits"), use("documents"), use("runs")
 
 return function(id, permit, with_state, begun)
@@ -16,7 +16,7 @@ return function(id, permit, with_state, begun)
   local stopping = more.aborting or (more.fan and more.fan.draining)
   local skipped = stopping and not (begun or more.began or runs.row(run).unskippable)
   if skipped or (more.paused and not more.fan) then
-    return { "paused" }, true
+    return { "held" }, true
   end
   local event, payload, carrier = cmsgpack.unpack(redis.call("HGET", run.key, "cause") or "")
   if with_state == nil then

@@ -6,7 +6,7 @@
 --
 -- Reply  {"migrated"}, {"changed"} if the run is no longer at `rev`, {"undefined"},
 --        or {"refused", why}; only the first writes
-local data, deadlines, lifecycle = use("data"), use("deadlines"), use("lifecycle")
+local data, visit_timers, lifecycle = use("data"), use("visit_timers"), use("lifecycle")
 local commits, timeline = use("commits"), use("timeline")
 
 local function kept_deadlines(run, plan)
@@ -55,7 +55,7 @@ return function(id, plan)
   map_waited(run, plan)
   run.definition, run.state, run.row = plan.definition, plan.state, row
   data.change(run, plan.changes, true)
-  local problem = not run.more.unarmed and deadlines.arm(run, kept)
+  local problem = not run.more.unarmed and visit_timers.arm(run, kept)
   if problem then
     return { "refused", problem }
   elseif plan.dry_run then

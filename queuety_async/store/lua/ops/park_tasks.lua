@@ -1,4 +1,5 @@
--- Let go of tasks claimed from `lane`, to wait for a budget. `items` is {entry, ref, history, ...}.
+-- Let go of tasks claimed from `lane`, to wait for a budget.
+-- `items` is {entry, ref, resumption, ...}.
 --
 -- Reply  false if the lease is lost and nothing was written
 local lanes = use("lanes")
@@ -7,11 +8,11 @@ return function(token, lane, own_lane, items)
   if not use("leases").holds(token) then
     return false
   end
-  local refs, histories = {}, {}
+  local refs, resumptions = {}, {}
   for number = 1, #items / 3 do
     lanes.finish(lane, items[3 * number - 2])
-    refs[number], histories[number] = items[3 * number - 1], items[3 * number]
+    refs[number], resumptions[number] = items[3 * number - 1], items[3 * number]
   end
-  use("tasks").park(own_lane, refs, histories)
+  use("tasks").park(own_lane, refs, resumptions)
   return true
 end

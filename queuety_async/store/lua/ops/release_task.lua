@@ -12,13 +12,13 @@ local function unmark(lane, entry)
   end
 end
 
-return function(token, lane, entry, ref, how, destination, history)
+return function(token, lane, entry, ref, how, destination, resumption)
   if not use("leases").holds(token) then
     return false
   end
   lanes.finish(lane, entry)
   if how == "move" then
-    tasks.push(destination, ref, history)
+    tasks.push(destination, ref, resumption)
   else
     unmark(lane, entry)
     tasks.forget_wake(ref)

@@ -1,7 +1,7 @@
 -- The timers of a run's current visit: `run.more.timers`, a list of {due, number}, soonest
 -- first. `number` is the timer's place in the state's row.
 local data, runs = use("data"), use("runs")
-local deadlines = {}
+local visit_timers = {}
 local LONGEST_MS = 36500 * 86400000
 local SECONDS_IN = { Y = 365 * 86400, D = 86400, H = 3600, M = 60, S = 1 }
 
@@ -26,7 +26,7 @@ end
 
 -- Start the state's timers, counted from its entry. `given[number]` is a time to keep, or 0
 -- for a timer that has fired. Returns a message if the state holds no usable duration.
-function deadlines.arm(run, given)
+function visit_timers.arm(run, given)
   local armed = {}
   for number, timer in ipairs(runs.row(run).timers or {}) do
     local due, after = given and given[number], timer.after_ms
@@ -50,7 +50,7 @@ function deadlines.arm(run, given)
 end
 
 -- Remove the soonest timer and return its entry in the row.
-function deadlines.pop(run)
+function visit_timers.pop(run)
   local timers = run.more.timers
   local number = table.remove(timers, 1).number
   run.more.timers = timers[1] and timers
@@ -58,7 +58,7 @@ function deadlines.pop(run)
 end
 
 -- The job of `after(..., enqueue=)`, with its arguments read from the state.
-function deadlines.job(run, job)
+function visit_timers.job(run, job)
   local parts = use("documents").select(run, job.arguments)
   if job.takes_id then
     parts[#parts] = (parts[3] and "," or "") .. '"machine_id":"' .. run.id .. '"}'
@@ -67,4 +67,4 @@ function deadlines.job(run, job)
   return { lane = job.lane, spec = job.before .. arguments .. job.after }
 end
 
-return deadlines
+return visit_timers

@@ -10,8 +10,8 @@ FAN_OUTS = ("parallel", "for_each", "run_workflow", "start_workflows", "wait_for
 
 
 class Place(NamedTuple):
-    """A step's states are "start", "join", "wake", "timeout" and "undo", and the ways out of it:
-    "cancel", "deadline" and "error". The others belong to the run as a whole.
+    """A step's states are "start", "join", "wake", "timeout", "overrun" and "undo", and the ways
+    out of it: "cancel", "deadline" and "error". The others belong to the run as a whole.
     """
 
     step: int | None

@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import asdict
 
 
-class Record(msgspec.Struct, frozen=True):
+class Returned(msgspec.Struct, frozen=True):
     def __iter__(self) -> Iterator[tuple[str, Any]]:
         """For `dict(record)`, which is how FastAPI encodes what a route does not annotate."""
         return iter(asdict(self).items())
