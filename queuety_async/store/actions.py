@@ -135,12 +135,22 @@ Loading: TypeAlias = Loaded | Held | Stale
 Completion: TypeAlias = Fenced | Rejection | Asked | NotAList
 Judging: TypeAlias = Committed | LeaseLost | Asked
 
+# The length of MessagePack's header for a string of 32 bytes or more, by its first byte.
+_STRING_HEADERS = {0xD9: 2, 0xDA: 3}
+_read_loaded = msgspec.msgpack.Decoder(Loaded).decode
+
 _LOAD = Operation[Loading]("load_action", Loading, routes=True, patient=True)
 _HOLD = Operation[Fenced]("hold_action", Fenced, routes=True, patient=True)
 _RECORD = Operation[Fenced]("record_attempt", Fenced, routes=True, patient=True)
 _COMPLETE = Operation[Completion]("complete_action", Completion, routes=True, patient=True)
 _FAIL = Operation[Fenced]("fail_action", Fenced, routes=True, patient=True)
 _JUDGE = Operation[Judging]("judge_run", Judging, routes=True, patient=True)
+
+
+def read_brief(claimed: msgspec.Raw) -> Loaded | None:
+    """A brief (`lua/lib/briefs.lua`) is packed inside a string. It is false if there is none."""
+    packed = memoryview(claimed)
+    return _read_loaded(packed[_STRING_HEADERS[packed[0]] :]) if len(packed) > 1 else None
 
 
 def load(

@@ -22,7 +22,7 @@ FIXED = (
     "meta",
     # Never written. With a key missing, a Cluster holds back a script while its slot migrates.
     "absent",
-    *("workers", "jobs", "ready", "lanes", "queues", "job_states"),
+    *("workers", "jobs", "ready", "lanes", "queues", "job_states", "briefs"),
     *("job_keys", "job_watchers", "timers", "parked", "counts", "index"),
     *("definitions", "run_keys", "undelivered", "outbox", "worker_notes", "schedules"),
     *("limits", "usage", "holders", "tickets", "lines", "line_places", "turns"),

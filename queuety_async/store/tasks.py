@@ -12,7 +12,7 @@ from queuety_async.store.shard import Shard
 
 
 class Claim(msgspec.Struct, array_like=True):
-    """See `lua/ops/claim.lua`. Refs and specs are read one by one, so a damaged one fails alone."""
+    """See `lua/ops/claim.lua`. What is raw is read one by one, so that damage fails one task."""
 
     lane: str
     budgeted: bool
@@ -21,6 +21,7 @@ class Claim(msgspec.Struct, array_like=True):
     resumptions: list[tuple[int, str]]
     details: list[tuple[int, str]]
     specs: list[msgspec.Raw]
+    briefs: list[msgspec.Raw]
 
 
 class Claims(msgspec.Struct, array_like=True):

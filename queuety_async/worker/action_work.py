@@ -1,6 +1,6 @@
 """An attempt of a state's action."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from typing import Any
 
 from queuety_async.kernel import verdicts
@@ -11,7 +11,15 @@ from queuety_async.model.enums import RejectReason
 from queuety_async.model.errors import Permanent
 from queuety_async.model.table import Action, Definition
 from queuety_async.store import actions, runs
-from queuety_async.store.actions import ActionResult, Attempt, Failure, Held, Loaded, NotAList
+from queuety_async.store.actions import (
+    ActionResult,
+    Attempt,
+    Failure,
+    Held,
+    Loaded,
+    Loading,
+    NotAList,
+)
 from queuety_async.store.messages import Asked, Committed, Rejection
 from queuety_async.worker.results import to_result
 from queuety_async.worker.work import Work
@@ -28,19 +36,21 @@ class ActionWork(Work):
     branch: int | None = None
 
     async def perform(self) -> None:
-        await self._load(with_state=None)
-
-    async def _load(self, with_state: bool | None) -> None:
         self.run_id, _, permit = self.ref.partition("/")
-        self.permit, runtime = int(permit.removeprefix("w")), self.shift.runtime
-        loaded = await actions.load(self.shard, self.run_id, self.permit, with_state, self.lost > 0)
+        self.permit = int(permit.removeprefix("w"))
+        await self._start_from(actions.read_brief(self.brief) or await self._load(None))
+
+    def _load(self, with_state: bool | None) -> Awaitable[Loading]:
+        return actions.load(self.shard, self.run_id, self.permit, with_state, self.lost > 0)
+
+    async def _start_from(self, loaded: Loading) -> None:
         if type(loaded) is Held:
             await self.leave_budget_lines()
             return self.notice(await actions.hold(self.shard, self.fence()))
         if type(loaded) is not Loaded:
             return await self.drop()
         self.loaded = loaded
-        self.definition = await runtime.definition(self.shard, loaded.definition)
+        self.definition = await self.shift.runtime.definition(self.shard, loaded.definition)
         action = self.definition.by_name[loaded.state].action
         assert action
         self.action = action
@@ -54,7 +64,7 @@ class ActionWork(Work):
         if handler is None:
             return await self.leave_for_another_worker([label("action", self.action.handler)])
         if handler.reads_state and not self.loaded.parts:
-            return await self._load(with_state=True)
+            return await self._start_from(await self._load(with_state=True))
         self.handler, self.policy = handler, handler.policy
         return await self.attempt()
 

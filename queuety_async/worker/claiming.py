@@ -149,8 +149,8 @@ class Claimer:
         shift, lane, budgeted = self._shift, claim.lane, claim.budgeted
         started: list[Any] = []
         task: Task
-        for entry, packed_ref, spec in itertools.zip_longest(
-            claim.entries, claim.refs, claim.specs
+        for entry, packed_ref, spec, brief in itertools.zip_longest(
+            claim.entries, claim.refs, claim.specs, claim.briefs
         ):
             try:
                 ref = _read_text(packed_ref)
@@ -159,6 +159,7 @@ class Claimer:
             kind = _run_task(ref) if "/" in ref else None
             if kind:
                 task = kind(shift, shard, lane, entry, ref, budgeted)
+                task.brief = brief
             else:
                 task = JobWork(shift, shard, lane, entry, ref, budgeted)
                 task.stored_spec = spec

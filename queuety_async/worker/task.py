@@ -3,6 +3,7 @@
 import asyncio
 from typing import Literal
 
+import msgspec
 import structlog
 
 from queuety_async.kernel.failures import WorkerCrashed
@@ -28,6 +29,7 @@ class Task:
     resumption = ""
     lost = 0
     abandoned = False
+    brief: msgspec.Raw
     runner: asyncio.Task[None]
 
     def __init__(

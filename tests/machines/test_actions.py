@@ -1,11 +1,13 @@
 import asyncio
 import dataclasses
 import threading
+from unittest.mock import patch
 
 import msgspec
 import pytest
 
 from queuety_async import REMOVE, Permanent, RetryAfter, append
+from queuety_async.store import actions
 from tests.machines.support import Gate, data, events, noop, path, place
 from tests.support.waiting import eventually
 
@@ -286,3 +288,32 @@ async def test_a_machine_may_start_in_any_state(app):
     builder = app.machine("m").state("a").state("b").state("c", "cancelled")
     assert await place(app, await builder.initial("b").dispatch()) == ("b", "waiting_event")
     assert await place(app, await builder.initial("c").dispatch()) == ("c", "cancelled")
+
+
+async def test_a_queued_action_is_claimed_with_all_that_it_needs(h, server, namespace):
+    async def echo(state, event, event_payload):
+        return {"seen": [state, event, event_payload]}
+
+    machine = h.app.machine("m").state("idle").on("go", "busy").state("busy").action(echo)
+    machine_id = await machine.dispatch({"a": 1})
+    await h.app.machine_event(machine_id, "go", {"b": 2})
+    with patch.object(actions, "load", wraps=actions.load) as load:
+        await h.drain()
+    assert (await data(h.app, machine_id))["seen"] == [{"a": 1, "b": 2}, "go", {"b": 2}]
+    assert load.call_count == 0
+    assert server.client.keys(f"{namespace}*:briefs") == []
+
+
+@pytest.mark.parametrize("control", ["pause", "cancel", "delete"])
+async def test_an_action_that_is_stopped_while_queued_never_starts(h, server, namespace, control):
+    started = []
+
+    async def act():
+        started.append(True)
+
+    machine_id = await h.app.machine("m").state("busy").action(act).dispatch()
+    assert server.client.keys(f"{namespace}*:briefs") != []
+    await getattr(h.app, f"{control}_machine")(machine_id)
+    assert server.client.keys(f"{namespace}*:briefs") == []
+    await h.drain()
+    assert started == []

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import importlib.util
 import os
 import signal
@@ -188,6 +189,9 @@ def _leave_stuck_threads() -> None:
 
 def run(plan: Plan, post: Post, supervisor: Connection | None = None) -> None:
     app = point_at_options(load_app(plan.target), plan.url, plan.namespace)
+    # Otherwise each full collection walks everything that was imported, and holds up the loop.
+    gc.collect()
+    gc.freeze()
     adopt_standard_logging(plan.log_level, plan.log_format)
     with asyncio.Runner(loop_factory=_new_loop) as runner:
         runner.run(_Process(plan, app, post).serve(supervisor))

@@ -46,7 +46,7 @@ function aborts.cancel(run)
     use("fans").drain(run)
     use("fans").advance(run)
   else
-    local lane, ref = row.action.lane, lifecycle.ref(run)
+    local lane, ref = row.action.lane, runs.ref(run)
     runs.on_save(run, function()
       use("tasks").hurry(lane, ref)
     end)

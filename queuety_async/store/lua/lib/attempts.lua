@@ -12,6 +12,7 @@ function attempts.open(attempt)
   end
   local run = commits.open(attempt.id)
   if run and run.permit == attempt.permit then
+    run.attempted = true
     return run
   end
   return nil, "stale"

@@ -18,7 +18,7 @@ local function occupy(run, slot, lane, ref)
 end
 
 local function launch(run, fan, free_slot)
-  local first, prefix = fan.launched, lifecycle.ref(run) .. "."
+  local first, prefix = fan.launched, runs.ref(run) .. "."
   local count = math.min(fan.total - first, fan.window - fan.active, MOST_LAUNCHED)
   fan.launched, fan.active = first + count, fan.active + count
   for position = first, first + count - 1 do
@@ -51,7 +51,7 @@ end
 function fans.close(run)
   local fan = run.more.fan
   if fan.active > 0 then
-    local ref = lifecycle.ref(run)
+    local ref = runs.ref(run)
     hurry(run, true)
     runs.on_save(run, function()
       use("hints").revoked(ref)

@@ -3,7 +3,6 @@
 -- `run.permit` names the one task that may commit the current action; 0 means that none may.
 local batch, runs, timeline = use("batch"), use("runs"), use("timeline")
 local lifecycle = {}
-local WORD_BITS = 30
 local ENQUEUED, WAITING = { "enqueued" }, { "status", "waiting" }
 -- What `run.more` holds only during an action, during a visit, and while the run is live.
 local OF_THE_ACTION = {
@@ -22,26 +21,23 @@ local function clear(more, names)
   end
 end
 
--- `run.waited` has a bit for each state that the run has waited in.
-local function bit_of(number)
-  return math.floor(number / WORD_BITS) + 1, 2 ^ (number % WORD_BITS)
+-- `run.waited` is a string with a bit for each state that the run has waited in.
+local function bit_of(waited, number)
+  local place = bit.rshift(number, 3) + 1
+  return place, string.byte(waited, place) or 0, bit.lshift(1, number % 8)
 end
 
 function lifecycle.has_waited_in(run, number)
-  local word, mask = bit_of(number)
-  return bit.band(run.waited[word] or 0, mask) ~= 0
+  local _, byte, mask = bit_of(run.waited, number)
+  return bit.band(byte, mask) ~= 0
 end
 
 function lifecycle.mark_waited(run, number)
-  local word, mask = bit_of(number)
-  for earlier = #run.waited + 1, word do
-    run.waited[earlier] = 0
+  local place, byte, mask = bit_of(run.waited, number)
+  if bit.band(byte, mask) == 0 then
+    local long = run.waited .. string.rep("\0", place - #run.waited)
+    run.waited = long:sub(1, place - 1) .. string.char(byte + mask) .. long:sub(place + 1)
   end
-  run.waited[word] = bit.bor(run.waited[word], mask)
-end
-
-function lifecycle.ref(run)
-  return string.format(runs.row(run).generated and "%s/w%d" or "%s/%d", run.id, run.permit)
 end
 
 function lifecycle.wait(run)
@@ -61,7 +57,9 @@ function lifecycle.start_action(run)
     runs.on_save(run, function()
       -- A later step of the same commit may have taken the permit back.
       if run.permit == permit then
-        use("tasks").push(row.action.lane, lifecycle.ref(run))
+        local ref = runs.ref(run)
+        use("tasks").push(row.action.lane, ref)
+        use("briefs").leave(run, ref)
       end
     end)
   end
@@ -84,7 +82,7 @@ end
 
 -- Stop the action's task. The caller then takes its permit back, so a late result is refused.
 function lifecycle.stop_task(run)
-  local lane, ref = runs.row(run).action.lane, lifecycle.ref(run)
+  local lane, ref = runs.row(run).action.lane, runs.ref(run)
   runs.on_save(run, function()
     use("tasks").revoke(lane, ref)
   end)

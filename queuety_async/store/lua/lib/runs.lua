@@ -23,6 +23,12 @@ function runs.row(run)
   return row
 end
 
+-- The ref of the task that has this permit; by default, the run's present one (lib/tasks).
+function runs.ref(run, permit)
+  local form = runs.row(run).generated and "%s/w%d" or "%s/%d"
+  return string.format(form, run.id, permit or run.permit)
+end
+
 -- Whether it failed in an action, and so can be retried.
 function runs.is_retryable(run)
   return run.status == "failed" and not runs.row(run).terminal
@@ -55,7 +61,7 @@ local function mark_saved(run)
   else
     run.saved_status, run.saved_due = run.status, nil
   end
-  run.saved_events, run.saved_rev = run.events, run.rev
+  run.saved_events, run.saved_rev, run.saved_permit = run.events, run.rev, run.permit
 end
 
 -- With room for what a commit usually adds (see lib/many).
@@ -71,7 +77,7 @@ function runs.create(id, definition, state)
     definition = definition, stamp = use("stamps").next(),
     state = state, status = "running", visit = 1, rev = 0, permit = 0,
     events = 0, saved_events = 0, records = 0, snapshot = 0, weight = 0,
-    entered = batch.now, waited = {}, more = {},
+    entered = batch.now, waited = "", more = {},
   })
 end
 
@@ -181,6 +187,10 @@ function runs.save(run)
   many.apply(run.key, writes)
   if run.side_writes then
     many.apply(runs.side_key(run), run.side_writes)
+  end
+  -- An attempt's own claim has taken the brief already.
+  if not (run.new or run.saved_permit == 0 or run.attempted) then
+    redis.call("HDEL", keys.briefs, runs.ref(run, run.saved_permit))
   end
   reindex(run)
   if run.saved_due or next(run.more) then

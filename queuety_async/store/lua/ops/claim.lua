@@ -4,7 +4,8 @@
 -- keeps these between calls; a lane is owed one task for every PASSES of them.
 --
 -- Reply  {claims, the queues that still have work, passed}, or nil if the lease is lost.
---        A claim is {lane, has a queue budget, entries, refs, resumptions, details, specs}.
+--        A claim is {lane, has a queue budget, entries, refs, resumptions, details, specs,
+--        briefs}.
 --        Resumptions and details are lists of {position, text}. A spec is false unless the task
 --        is a job; a job that is no longer pending has the detail "stale".
 local lanes, many = use("lanes"), use("many")
@@ -59,7 +60,8 @@ local function to_claim(source, found)
   if jobs > 0 then
     start_jobs(job_ids, positions, details)
   end
-  return { source.lane, source.budgeted, entries, refs, resumptions, details, jobs > 0 }
+  local has_jobs, has_runs = jobs > 0, jobs < #refs
+  return { source.lane, source.budgeted, entries, refs, resumptions, details, has_jobs, has_runs }
 end
 
 -- The lanes that have work, by priority + 1; false for a priority that has none.
@@ -130,12 +132,18 @@ local function claim(token, count, queues, passed)
   return { claims, still_ready, passed }, #claims == 0
 end
 
--- Until now, a claim's last member says whether it has jobs. One without gets no specs at all.
-local function add_specs(reply)
+-- Until now, a claim's last two members say whether it has jobs, and runs' tasks. A resend finds
+-- the briefs gone, and the worker loads them.
+local function add_contents(reply)
   for _, claimed in ipairs(reply and reply[1] or {}) do
-    claimed[7] = claimed[7] and many.read(keys.jobs, claimed[4]) or {}
+    local refs = claimed[4]
+    claimed[7] = claimed[7] and many.read(keys.jobs, refs) or {}
+    claimed[8] = claimed[8] and many.read(keys.briefs, refs) or {}
+    if #claimed[8] > 0 then
+      many.write("HDEL", keys.briefs, refs)
+    end
   end
   return reply
 end
 
-return { run = claim, expand = add_specs }
+return { run = claim, expand = add_contents }

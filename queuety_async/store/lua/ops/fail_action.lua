@@ -25,7 +25,7 @@ return function(attempt, failure)
   if more.aborting then
     use("aborts").go_on(run)
   elseif failure.delay_ms then
-    use("tasks").delay(row.action.lane, lifecycle.ref(run), batch.now + failure.delay_ms)
+    use("tasks").delay(row.action.lane, runs.ref(run), batch.now + failure.delay_ms)
   elseif row.on_error then
     lifecycle.close_action(run)
     use("transitions").take(run, { event = "error", payload = failure.error_fields }, row.on_error)

@@ -22,7 +22,7 @@ end
 
 local function map_waited(run, plan)
   local before = { waited = run.waited }
-  run.waited = {}
+  run.waited = ""
   for position, number in ipairs(plan.waited) do
     if number >= 0 and lifecycle.has_waited_in(before, position - 1) then
       lifecycle.mark_waited(run, number)
