@@ -7,6 +7,7 @@
 local batch = use("batch")
 local runs = {}
 local DEFINITION_ID_LENGTH = 16
+local NO_WRITES = {}
 local ENDED = { completed = true, failed = true, cancelled = true }
 
 function runs.has_ended(run)
@@ -39,8 +40,9 @@ function runs.is_large(run)
   return run.more.snapshot_gap ~= nil
 end
 
-local function bucket(definition, state, status)
-  return definition .. "\n" .. state .. "\n" .. status .. "\n"
+-- Where lib/index keeps the run.
+local function bucket(run)
+  return run.definition .. "\n" .. run.state .. "\n" .. runs.shown_status(run) .. "\n"
 end
 
 -- When the run next needs a worker's attention, if ever.
@@ -54,14 +56,12 @@ function runs.due(run)
   return more.deadline
 end
 
-local function mark_saved(run)
-  run.saved_definition, run.saved_state = run.definition, run.state
-  if next(run.more) then
-    run.saved_status, run.saved_due = runs.shown_status(run), runs.due(run)
-  else
-    run.saved_status, run.saved_due = run.status, nil
+local function mark_saved(run, saved_bucket)
+  run.saved_bucket, run.saved_events = saved_bucket, run.events
+  run.saved_rev, run.saved_permit = run.rev, run.permit
+  if run.saved_due or next(run.more) then
+    run.saved_due = runs.due(run)
   end
-  run.saved_events, run.saved_rev, run.saved_permit = run.events, run.rev, run.permit
 end
 
 -- With room for what a commit usually adds (see lib/many).
@@ -71,17 +71,24 @@ local function begin_changes(run)
   return run
 end
 
+function runs.pin(run, definition)
+  run.definition, run.writes.origin = definition, definition .. run.stamp
+end
+
 function runs.create(id, definition, state)
-  return begin_changes({
+  local run = begin_changes({
     id = id, key = batch.prefix .. NAMES.run .. id, new = true,
-    definition = definition, stamp = use("stamps").next(),
+    stamp = use("stamps").next(),
     state = state, status = "running", visit = 1, rev = 0, permit = 0,
     events = 0, saved_events = 0, records = 0, snapshot = 0, weight = 0,
     entered = batch.now, waited = "", more = {},
   })
+  runs.pin(run, definition)
+  return run
 end
 
-function runs.load(id)
+-- A run that is only to be looked at.
+function runs.read(id)
   local key = batch.prefix .. NAMES.run .. id
   local fields = redis.call("HMGET", key, "head", "origin", "watchers")
   if not fields[1] then
@@ -89,16 +96,22 @@ function runs.load(id)
   end
   local state, status, visit, rev, permit, events, records, snapshot, weight,
     updated, entered_ago, waited, more = cmsgpack.unpack(fields[1])
-  local run = {
-    id = id, key = key, watchers = fields[3],
+  return {
+    id = id, key = key, watchers = fields[3], writes = NO_WRITES,
     definition = string.sub(fields[2], 1, DEFINITION_ID_LENGTH),
     stamp = string.sub(fields[2], DEFINITION_ID_LENGTH + 1),
     state = state, status = status, visit = visit, rev = rev, permit = permit,
     events = events, records = records, snapshot = snapshot, weight = weight,
     updated = updated, entered = updated - entered_ago, waited = waited, more = more,
   }
-  mark_saved(run)
-  return begin_changes(run)
+end
+
+function runs.load(id)
+  local run = runs.read(id)
+  if run then
+    mark_saved(run, bucket(run))
+    return begin_changes(run)
+  end
 end
 
 function runs.side_key(run)
@@ -142,20 +155,15 @@ function runs.view(run, state)
 end
 
 function runs.unindex(run)
-  local old = bucket(run.saved_definition, run.saved_state, run.saved_status)
-  use("index").remove(old, run.stamp .. run.id)
+  use("index").remove(run.saved_bucket, run.stamp .. run.id)
 end
 
-local function reindex(run)
-  local status = runs.shown_status(run)
-  if status ~= run.saved_status or run.state ~= run.saved_state
-    or run.definition ~= run.saved_definition then
-    local index, item = use("index"), run.stamp .. run.id
-    if not run.new then
-      index.remove(bucket(run.saved_definition, run.saved_state, run.saved_status), item)
-    end
-    index.add(bucket(run.definition, run.state, status), item)
+local function reindex(run, now_in)
+  local index, item = use("index"), run.stamp .. run.id
+  if not run.new then
+    index.remove(run.saved_bucket, item)
   end
+  index.add(now_in, item)
 end
 
 local function reschedule(run)
@@ -177,9 +185,6 @@ function runs.save(run)
   end
   local watched = run.watchers and run.watchers ~= ""
   local answered = watched and use("watchers").take_answered(run, runs)
-  if run.definition ~= run.saved_definition then
-    writes.origin = run.definition .. run.stamp
-  end
   writes.head = cmsgpack.pack(
     run.state, run.status, run.visit, run.rev, run.permit, run.events, run.records,
     run.snapshot, run.weight, run.updated, run.updated - run.entered, run.waited, run.more
@@ -192,13 +197,20 @@ function runs.save(run)
   if not (run.new or run.saved_permit == 0 or run.attempted) then
     redis.call("HDEL", keys.briefs, runs.ref(run, run.saved_permit))
   end
-  reindex(run)
+  local now_in = bucket(run)
+  if now_in ~= run.saved_bucket then
+    reindex(run, now_in)
+  end
   if run.saved_due or next(run.more) then
     reschedule(run)
   end
   local effects = run.effects
-  run.writes, run.new, run.side_writes, run.effects, run.passed = {}, nil, nil, nil, nil
-  mark_saved(run)
+  run.writes = {}
+  -- Assigning nil to what is absent would grow the table.
+  if effects or run.new or run.side_writes or run.passed then
+    run.effects, run.new, run.side_writes, run.passed = nil, nil, nil, nil
+  end
+  mark_saved(run, now_in)
   if answered then
     use("watchers").tell(run, runs, answered)
   end

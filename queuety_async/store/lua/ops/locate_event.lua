@@ -5,7 +5,7 @@
 local batch, runs, sequences = use("batch"), use("runs"), use("sequences")
 
 return function(id, event)
-  local run = runs.load(id)
+  local run = runs.read(id)
   if not run then
     return nil, true
   end

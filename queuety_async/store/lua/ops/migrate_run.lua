@@ -53,7 +53,8 @@ return function(id, plan)
   end
   local kept = kept_deadlines(run, plan)
   map_waited(run, plan)
-  run.definition, run.state, run.row = plan.definition, plan.state, row
+  use("runs").pin(run, plan.definition)
+  run.state, run.row = plan.state, row
   data.change(run, plan.changes, true)
   local problem = not run.more.unarmed and visit_timers.arm(run, kept)
   if problem then

@@ -4,7 +4,7 @@
 local artifacts, runs = use("artifacts"), use("runs")
 
 return function(id, only_key, with_content)
-  local run = runs.load(id)
+  local run = runs.read(id)
   if not run then
     return nil, true
   end

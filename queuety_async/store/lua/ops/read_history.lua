@@ -5,7 +5,7 @@
 local batch, runs, sequences = use("batch"), use("runs"), use("sequences")
 
 local function run_page(id, record, most_records, chunk, follow)
-  local run = runs.load(id)
+  local run = runs.read(id)
   if not run then
     return cmsgpack.pack(nil), true
   end

@@ -6,7 +6,7 @@
 local mailbox, runs = use("mailbox"), use("runs")
 
 return function(id, events, most)
-  local run = runs.load(id)
+  local run = runs.read(id)
   if not run then
     return nil, true
   end

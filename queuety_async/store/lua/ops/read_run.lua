@@ -5,7 +5,7 @@
 local runs = use("runs")
 
 return function(id, shown, wanted)
-  local run = runs.load(id)
+  local run = runs.read(id)
   if not run then
     return nil, true
   end
