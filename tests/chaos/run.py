@@ -13,6 +13,7 @@ from queuety_async.cli.exits import UNAVAILABLE
 from queuety_async.store import upkeep
 from tests.chaos.checker import Checker, leaked
 from tests.chaos.load import Load
+from tests.chaos.whereabouts import whereabouts
 from tests.support.waiting import eventually
 
 _START_SECONDS, _TIDY_SECONDS = 60, 20
@@ -32,7 +33,7 @@ class Run:
         self._load = Load(*deployment.load_arguments)
         self._checker = Checker()
         self._faults = Counter()
-        self._memory = []
+        self._memory, self._evidence = [], []
         self._numbers = itertools.count()
 
     def _choose_faults(self, count, only):
@@ -66,6 +67,7 @@ class Run:
             "most_holders": checker.most_holders,
             "worker_mib": checker.check_memory(self._memory) if soaked else None,
             "violations": checker.violations,
+            "evidence": self._evidence,
         }
 
     async def _load_and_disturb(self):
@@ -99,10 +101,20 @@ class Run:
                 await load.read_back(session)
                 self._checker.check_session(session)
                 if self._checker.violations:
+                    self._describe(session)
                     raise _Violated
                 await load.delete(session)
             except QueuetyError as error:
                 self._violate(f"a call failed: {error!r}")
+
+    def _describe(self, session):
+        last = [
+            f"{e.id} {e.event} in {e.state_name} at {e.created_at}" for e in session.pump_events
+        ]
+        self._evidence = self._evidence or [
+            *last[-6:],
+            *whereabouts(self._deployment.nodes, session.pump),
+        ]
 
     async def _disturb(self):
         for place, kind in enumerate(self._plan):
