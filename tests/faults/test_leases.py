@@ -8,9 +8,10 @@ import time
 import pytest
 import time_machine
 
-from queuety_async import JobFailed
+from queuety_async import JobFailed, Queuety
 from queuety_async.model import limits
-from queuety_async.store import budgets
+from queuety_async.store import budgets, tasks
+from queuety_async.testing import harness
 from tests.support.waiting import eventually
 
 
@@ -164,3 +165,22 @@ async def test_a_stale_worker_cannot_strand_a_task_that_another_has_parked(
                 task.stop("revoked")
                 await eventually(lambda: task.runner.done())
                 await eventually(has_a_place_in_line, timeout=5)
+
+
+@pytest.mark.parametrize("shards", [1, 2])
+async def test_a_ticket_that_no_task_waits_on_does_not_stop_its_line(server, shards):
+    """A worker that has lost its lease only on a task's own shard can still get it a ticket."""
+    async with harness(Queuety(shards=shards), url=server.url) as h:
+        first, last = h.app._runtime.store.shards[0], h.app._runtime.store.shards[-1]
+
+        @h.app.job(concurrency_group="db", concurrency_limit=1)
+        async def query() -> None:
+            pass
+
+        await budgets.hold(first, "group:db", 1000)
+        await tasks.heartbeat(first, "stale", 3_600_000, True, "{}")
+        finished = (last.new_id(), "1-0", "claim")
+        await budgets.acquire(first, "stale", (("group:db", 1, 1),), "1default", False, finished)[0]
+        job = await query.enqueue()
+        await h.advance(10)
+        assert (await job.info()).status == "completed"

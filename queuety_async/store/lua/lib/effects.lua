@@ -59,6 +59,10 @@ function kinds.wake(ref)
   use("tasks").wake(ref)
 end
 
+function kinds.pass_over(_, refs)
+  use("tickets").pass_over(refs[1])
+end
+
 function effects.apply(kind, target, body)
   kinds[kind](target, body)
 end

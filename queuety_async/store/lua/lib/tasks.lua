@@ -5,7 +5,7 @@
 -- before has a resumption: "workers lost,priority,first entry".
 local batch, lanes = use("batch"), use("lanes")
 local tasks = {}
-local WOKEN, WOKEN_KEPT_MS = "woken", 600000
+local WOKEN, WOKEN_KEPT_MS, PARKED_WITHIN_MS = "woken", 600000, 5000
 
 -- The ref of a run's task has a slash, and only jobs record where they are.
 local function track(ref, status, lane, entry)
@@ -95,6 +95,15 @@ function tasks.wake(ref)
   if not unpark(ref) then
     redis.call("HSET", keys.parked, ref, WOKEN)
     use("timers").set("woken\n" .. ref, batch.now + WOKEN_KEPT_MS)
+    use("timers").set("unparked\n" .. ref, batch.now + PARKED_WITHIN_MS)
+  end
+end
+
+-- A task that has still not come to be parked may have ended: a worker that had lost it only on
+-- this shard got it a ticket. Its line must not wait for it.
+function tasks.check_wake(ref)
+  if redis.call("HGET", keys.parked, ref) == WOKEN then
+    use("outbox").add("pass_over", "00", { ref })
   end
 end
 
@@ -102,6 +111,7 @@ function tasks.forget_wake(ref)
   if redis.call("HGET", keys.parked, ref) == WOKEN then
     redis.call("HDEL", keys.parked, ref)
     use("timers").cancel("woken\n" .. ref)
+    use("timers").cancel("unparked\n" .. ref)
   end
 end
 

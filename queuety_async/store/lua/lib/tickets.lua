@@ -117,6 +117,14 @@ function tickets.forget(ref, ticket)
   return had_turn
 end
 
+-- Forget a ticket whose turn has come. That strands no task, since each such task has been woken.
+function tickets.pass_over(ref)
+  local ticket = tickets.get(ref)
+  if ticket and (ticket.reserved or ticket.lapsed) then
+    tickets.forget(ref, ticket)
+  end
+end
+
 local function lapse(ticket)
   budgets.occupy(ticket.needs, -1, true)
   ticket.reserved, ticket.lapsed = nil, true

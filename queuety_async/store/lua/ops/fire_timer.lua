@@ -42,6 +42,10 @@ function kinds.woken(ref)
   use("tasks").forget_wake(ref)
 end
 
+function kinds.unparked(ref)
+  use("tasks").check_wake(ref)
+end
+
 function kinds.statistics(minute)
   redis.call("UNLINK", batch.prefix .. NAMES.statistics .. minute)
 end
