@@ -150,3 +150,4 @@ class Run:
             await asyncio.sleep(0.1)
         if left:
             self._checker.violations.append(f"{len(left)} keys leaked: {left[:10]}")
+            self._evidence = whereabouts(self._deployment.nodes, "")

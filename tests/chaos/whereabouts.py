@@ -1,4 +1,4 @@
-"""Say where in Redis a stuck run is mentioned, since the servers are gone when the run has ended."""
+"""Say where in Redis a stuck run is mentioned, before the servers are gone."""
 
 # Another task's ticket or holder may be what stops it, so the budgets are shown whole.
 _WHOLE = ("tickets", "holders", "usage", "line_places", "parked")

@@ -184,3 +184,17 @@ async def test_a_ticket_that_no_task_waits_on_does_not_stop_its_line(server, sha
         job = await query.enqueue()
         await h.advance(10)
         assert (await job.info()).status == "completed"
+
+
+@pytest.mark.parametrize("has_had_its_turn", [False, True])
+async def test_a_stale_request_for_a_task_that_has_a_ticket_uses_up_nothing(h, has_had_its_turn):
+    first = h.app._runtime.store.shards[0]
+    task, needs = (first.new_id(), "1-0", "claim"), (("group:db", 1, 1),)
+    await tasks.heartbeat(first, "worker", 3_600_000, True, "{}")
+    await budgets.hold(first, "group:db", 1000)
+    await budgets.acquire(first, "worker", needs, "1default", True, task)[0]
+    await h.advance(2 if has_had_its_turn else 0)
+    await budgets.acquire(first, "worker", needs, "1default", False, task)[0]
+    await budgets.forget(first, "worker", task[0])
+    usage = await h.app.budget_usage(group="db")
+    assert (usage.running, usage.waiting) == (0, 0)

@@ -39,7 +39,8 @@ return function(token, needs, lane, resumed, items)
       budgets.occupy(needs, 1)
       held[#held + 1] = holders.name(token, items[position + 2])
       held[#held + 1] = packed_needs
-    elseif not never then
+    -- A task that has not resumed and yet has a ticket is a stale copy of one that has.
+    elseif not never and (resumed or redis.call("HEXISTS", keys.tickets, ref) == 0) then
       local order = order_of(items[position + 1])
       waiting[#waiting + 1] = { ref = ref, needs = needs, line = line, order = order }
       stopped_at = blocker
