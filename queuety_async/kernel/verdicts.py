@@ -68,6 +68,17 @@ async def judge(runtime: Runtime, shard: Shard, question: Question) -> Verdict:
     return verdict
 
 
+async def judge_within(
+    seconds: float, runtime: Runtime, shard: Shard, question: Question
+) -> Verdict:
+    """For a worker, whose slot and lease a guard that hangs would keep for ever."""
+    try:
+        async with asyncio.timeout(seconds):
+            return await judge(runtime, shard, question)
+    except TimeoutError:
+        return rejection(question, RejectReason.GUARD_FAILED, f"TimeoutError after {seconds:g} s")
+
+
 def _is_from_outside(error: BaseException) -> bool:
     """Whether the process or task is being stopped. Anything else is the guard's own failure."""
     task = asyncio.current_task()

@@ -148,7 +148,9 @@ class ActionWork(Work):
         reply = await actions.complete(self.shard, self.fence(), result, None)
         while type(reply) is Asked:
             try:
-                verdict = await verdicts.judge(self.shift.runtime, self.shard, reply.question)
+                verdict = await verdicts.judge_within(
+                    self.timeout, self.shift.runtime, self.shard, reply.question
+                )
             except verdicts.LacksCode as lacking:
                 return await self.leave_for_another_worker([self.handler.label, *lacking.labels])
             reply = await actions.complete(self.shard, self.fence(), result, verdict)

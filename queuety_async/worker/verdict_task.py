@@ -1,7 +1,5 @@
 """Give the verdicts that a run's queued events are waiting for."""
 
-import asyncio
-
 from queuety_async.kernel import verdicts
 from queuety_async.model.enums import RejectReason
 from queuety_async.model.policy import DEFAULT_TIMEOUT_MS
@@ -29,8 +27,5 @@ class VerdictTask(Task):
             return verdicts.rejection(
                 question, RejectReason.GUARD_FAILED, f"WorkerCrashed: {crashed}"
             )
-        try:
-            async with asyncio.timeout(DEFAULT_TIMEOUT_MS / 1000):
-                return await verdicts.judge(self.shift.runtime, self.shard, question)
-        except TimeoutError:
-            return verdicts.rejection(question, RejectReason.GUARD_FAILED, "TimeoutError")
+        seconds = DEFAULT_TIMEOUT_MS / 1000
+        return await verdicts.judge_within(seconds, self.shift.runtime, self.shard, question)

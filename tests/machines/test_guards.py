@@ -241,3 +241,17 @@ async def test_a_verdict_on_what_was_read_does_not_count_once_that_has_changed(
     await stranger.machine_event(machine_id, "set", {"funds": after})
     await app.machine_event(machine_id, "pay", {"amount": 5})
     assert (await app.machine_status(machine_id)).current_state == ending
+
+
+async def test_a_guard_that_hangs_on_an_actions_own_event_fails_the_action(live):
+    async def hangs():
+        await asyncio.Future()
+
+    @live.action(timeout=0.05)
+    async def act():
+        return "acted"
+
+    machine = live.machine("m").state("on").action(act).on("acted", "done", hangs)
+    machine_id = await machine.state("done", "completed").dispatch()
+    failed = await live.machine_wait(machine_id, timeout=20)
+    assert "TimeoutError after 0.05 s" in failed.error_message
