@@ -60,7 +60,7 @@ async def sessions(run):
             OURS_PYTHON_GUARD: entrant("queuety", options={"python_guard": True}),
             BY_HAND: entrant("taskiq"),
         }
-        await _compare(run, "sessions", entrants, rounds=5)
+        await _compare(run, "sessions", entrants, rounds=15)
 
 
 async def durable(run):
