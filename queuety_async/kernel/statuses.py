@@ -25,9 +25,16 @@ async def read_view(shard: Shard, run_id: str, with_state: bool | list[str] = Tr
     return found[0]
 
 
-async def read_state(shard: Shard, run_id: str, keys: Iterable[str] | None) -> str:
-    """The JSON of the state, private keys too, or of those of its `keys` that it has."""
-    return (await read_view(shard, run_id, keys is None or [*map(codec.quoted, keys)])).data
+class VisitOver(Exception):
+    """The run has moved on or is gone, so its state is no longer the one that an action is for."""
+
+
+async def read_state(shard: Shard, run_id: str, visit: int, keys: Iterable[str] | None) -> str:
+    """For that visit's action: the JSON of the state, or of those of its `keys` that it has."""
+    found = await runs.read(shard, run_id, keys is None or [*map(codec.quoted, keys)])
+    if found is None or found[0].visit != visit or not found[0].action_pending:
+        raise VisitOver
+    return found[0].data
 
 
 async def status_of(runtime: Runtime, shard: Shard, view: RunView) -> MachineStatus:

@@ -25,6 +25,8 @@ from queuety_async.store.views import RunView
 THE_END, ANY_CHANGE = "\n", ""
 
 Control: TypeAlias = Literal["cancel", "pause", "resume", "retry", "delete"]
+_SEGMENTS_A_PAGE = 256
+_Reading: TypeAlias = tuple[RunView, bool, bool] | None
 Starting: TypeAlias = Started | Exists | Undefined | Delivery
 
 
@@ -56,7 +58,8 @@ class StoredArtifact(msgspec.Struct, array_like=True):
 _REWIND = Operation[bool]("rewind_run", bool, adds_work=True, routes=True)
 _START = Operation[Starting]("start_run", Starting, adds_work=True, routes=True)
 _SEND = Operation[Delivery]("send_event", Delivery, adds_work=True, routes=True)
-_READ = Operation[tuple[RunView, bool] | None]("read_run", tuple[RunView, bool] | None)
+_READ = Operation[_Reading]("read_run", _Reading)
+_SEGMENTS = Operation[list[str] | None]("read_segments", list[str] | None)
 _LOCATE = Operation[Location | None]("locate_event", Location | None)
 _HISTORY = Operation[HistoryPage | None]("read_history", HistoryPage | None)
 _CONTROL = Operation[tuple[bool, RunView] | None](
@@ -89,11 +92,34 @@ def send(
     return shard.call(_SEND, (run_id, letter, can_judge, verdict), shard.keys.run(run_id))
 
 
-def read(
+async def read(
     shard: Shard, run_id: str, with_state: bool | list[str] = True, wanted: str | None = None
-) -> Future[tuple[RunView, bool] | None]:
-    """`with_state` may list the quoted keys to read."""
-    return shard.call(_READ, (run_id, with_state, wanted), shard.keys.run(run_id)[:1])
+) -> tuple[RunView, bool] | None:
+    """The view, and whether the wait is over. `with_state` may list the quoted keys to read."""
+    keys = shard.keys.run(run_id)[:1]
+    while found := await shard.call(_READ, (run_id, with_state, wanted), keys):
+        view, over, has_gaps = found
+        if not has_gaps or await _fill_gaps(shard, view, keys):
+            return view, over
+    return None
+
+
+async def _fill_gaps(shard: Shard, view: RunView, keys: tuple[str, ...]) -> bool:
+    """Returns False if a list was replaced meanwhile. The pages go one a call, to bound each."""
+    for place, part in enumerate(view.parts):
+        if part.startswith("\0"):
+            generation, count, key = part[1:].split(" ", 2)
+            segments: list[str] = []
+            for first in range(1, int(count) + 1, _SEGMENTS_A_PAGE):
+                last = min(first + _SEGMENTS_A_PAGE - 1, int(count))
+                page = await shard.call(
+                    _SEGMENTS, (view.id, int(generation), key, first, last), keys
+                )
+                if page is None:
+                    return False
+                segments += page
+            view.parts[place] = ",".join(segments)
+    return True
 
 
 def locate(shard: Shard, run_id: str, event_id: int) -> Future[Location | None]:

@@ -21,6 +21,8 @@ _CONSTANTS = {
     **{f"NAMES.{name}": json.dumps(start) for name, start in NAMES.items()},
     "LIMITS.mailbox_depth": str(limits.MAILBOX_DEPTH),
     "LIMITS.records_a_landmark": str(notes.RECORDS_A_LANDMARK),
+    # About a megabyte. A longer list is read in pages.
+    "LIMITS.short_list_segments": "512",
     "LIMITS.crashes_until_suspect": str(limits.CRASHES_UNTIL_SUSPECT),
 }
 # The nils set aside room for the modules of a usual call.

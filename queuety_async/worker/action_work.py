@@ -1,9 +1,9 @@
 """An attempt of a state's action."""
 
-from collections.abc import Awaitable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from queuety_async.kernel import verdicts
+from queuety_async.kernel import statuses, verdicts
 from queuety_async.kernel.context import Context
 from queuety_async.kernel.handlers import Handler, label
 from queuety_async.model import codec, rejections
@@ -17,7 +17,6 @@ from queuety_async.store.actions import (
     Failure,
     Held,
     Loaded,
-    Loading,
     NotAList,
 )
 from queuety_async.store.messages import Asked, Committed, Rejection
@@ -38,12 +37,9 @@ class ActionWork(Work):
     async def perform(self) -> None:
         self.run_id, _, permit = self.ref.partition("/")
         self.permit = int(permit.removeprefix("w"))
-        await self._start_from(actions.read_brief(self.brief) or await self._load(None))
-
-    def _load(self, with_state: bool | None) -> Awaitable[Loading]:
-        return actions.load(self.shard, self.run_id, self.permit, with_state, self.lost > 0)
-
-    async def _start_from(self, loaded: Loading) -> None:
+        loaded = actions.read_brief(self.brief) or await actions.load(
+            self.shard, self.run_id, self.permit, None, self.lost > 0
+        )
         if type(loaded) is Held:
             await self.leave_budget_lines()
             return self.notice(await actions.hold(self.shard, self.fence()))
@@ -57,14 +53,18 @@ class ActionWork(Work):
         self.default_attempts, self.failures = action.max_attempts, loaded.failures
         # An attempt that streamed uses up its number, so that readers can tell its chunks apart.
         self.number = max(loaded.attempts + self.lost, loaded.streamed) + 1
-        return await self.begin()
+        try:
+            return await self.begin()
+        except statuses.VisitOver:
+            return await self.drop()
 
     async def begin(self) -> None:
         handler = self.shift.runtime.registry.find("action", self.action.handler, Handler)
         if handler is None:
             return await self.leave_for_another_worker([label("action", self.action.handler)])
         if handler.reads_state and not self.loaded.parts:
-            return await self._start_from(await self._load(with_state=True))
+            state = await statuses.read_state(self.shard, self.run_id, self.loaded.visit, None)
+            self.loaded.parts = [state]
         self.handler, self.policy = handler, handler.policy
         return await self.attempt()
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from queuety_async.kernel.handlers import Handler, label
+from queuety_async.kernel.statuses import VisitOver
 from queuety_async.kernel.verdicts import LacksCode
 from queuety_async.model import codec, policy
 from queuety_async.model.errors import MachineNotFound, StoreError
@@ -37,8 +38,8 @@ class StepWork(ActionWork):
                 return await self.commit(plan)
         except LacksCode as lacking:
             return await self.leave_for_another_worker(lacking.labels)
-        except StoreError:
-            raise  # Not the step's fault, so the task is tried again.
+        except (StoreError, VisitOver):
+            raise  # Not the step's fault.
         except Exception as error:
             self.quiet = not stage.shows_start
             return await self.give_up(error)

@@ -80,7 +80,8 @@ async def check(shard: Shard, view: RunView, definition: Definition, letter: Let
         data = codec.from_fields(letter.payload)
         # A signal that differs on a wait's correlation key is for a later turn, and is kept.
         correlated = {step.correlation_key for step in takers}
-        json = await statuses.read_state(shard, view.id, ["_open", *(data.keys() - correlated)])
+        wanted = [*map(codec.quoted, ("_open", *(data.keys() - correlated)))]
+        json = (await statuses.read_view(shard, view.id, wanted)).data
         stored = codec.decode(await Pages(shard, view.id).whole_text(json))
         keys = [signals.protected_key(stored, data, step.overwrite) for step in takers]
         if keys[0] and all(keys) and not await _is_duplicate(shard, view.id, letter):

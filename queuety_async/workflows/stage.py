@@ -117,7 +117,8 @@ class Stage:
         """Make sure of these keys of the state, or of all. It is still while this visit lasts."""
         if self._whole_json is None:
             await self._take_in(
-                await statuses.read_state(self.shard, self.run_id, keys), keys is None
+                await statuses.read_state(self.shard, self.run_id, self.loaded.visit, keys),
+                keys is None,
             )
 
     async def _take_in(self, stored: str, whole: bool) -> None:

@@ -133,6 +133,9 @@ async def _machines(h):
     await h.drain()
     await app.delete_machine(failing)
     await app.purge_machines(0)
+    chat = await app.machine("chat").state("on").on("say", None, append_to="lines").dispatch()
+    await asyncio.gather(*(app.machine_event(chat, "say", {"": "x" * 2100}) for _ in range(520)))
+    await app.machine_status(chat)
 
 
 async def _workflows(h):

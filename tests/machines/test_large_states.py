@@ -5,6 +5,8 @@ import asyncio
 import pytest
 
 from queuety_async import EventRejected, LimitExceeded
+from queuety_async.kernel import statuses
+from queuety_async.store import runs
 
 
 def bytes_sent(server):
@@ -87,3 +89,63 @@ async def test_a_trace_whose_states_would_fill_memory_is_refused(h, monkeypatch)
         await h.app.machine_trace(machine_id)
     assert len((await h.app.machine_trace(machine_id, with_state=False)).events) == 2 + 3 * 400
     assert len([*await h.app.machine_timeline(machine_id, 20, 1100)]) == 20
+
+
+LINES = [{"n": n, "text": "naïve " * 400} for n in range(700)]
+
+
+async def long_lists(app):
+    """A machine whose state has a list too long to read in one call, and shorter ones."""
+    machine = app.machine("chat").state("on").on("reset", None, overwrite=["a b"])
+    for key in ("a b", "two", "one"):
+        machine = machine.on(key, None, append_to=key)
+    machine_id = await machine.dispatch({"a b": ["first"], "plain": [1]})
+    for key, lines in {"a b": LINES, "two": LINES[:2], "one": LINES[:1]}.items():
+        await asyncio.gather(*(app.machine_event(machine_id, key, line) for line in lines))
+    return machine_id
+
+
+async def test_a_long_list_is_read_whole_in_pages(app):
+    state = (await app.machine_status(await long_lists(app))).state
+    assert state == {"a b": ["first", *LINES], "two": LINES[:2], "one": LINES[:1], "plain": [1]}
+
+
+@pytest.mark.parametrize("change", ["append", "replace", "delete"])
+async def test_a_list_that_changes_between_its_pages_is_read_as_of_one_moment(
+    app, monkeypatch, change
+):
+    machine_id, fill_gaps = await long_lists(app), runs._fill_gaps
+
+    async def change_first(*arguments):
+        monkeypatch.undo()
+        if change == "delete":
+            await app.delete_machine(machine_id)
+            return await fill_gaps(*arguments)
+        if change == "replace":
+            await app.machine_event(machine_id, "reset", {"a b": []})
+        await asyncio.gather(*(app.machine_event(machine_id, "a b", line) for line in LINES[::-1]))
+        return await fill_gaps(*arguments)
+
+    monkeypatch.setattr(runs, "_fill_gaps", change_first)
+    status = await app.machine_status(machine_id)
+    expected = {"append": ["first", *LINES], "replace": LINES[::-1], "delete": None}
+    assert (status and status.state["a b"]) == expected[change]
+
+
+async def test_an_action_never_gets_the_state_of_a_later_visit(h, monkeypatch):
+    seen, read_state = [], statuses.read_state
+
+    async def look(state):
+        seen.append(state["round"])
+
+    async def interrupt_first(*arguments):
+        monkeypatch.undo()
+        await h.app.machine_event(machine_id, "again", {"round": 2})
+        return await read_state(*arguments)
+
+    machine = h.app.machine("m").state("on").action(look)
+    machine = machine.on("again", "on", interrupt=True, overwrite="round")
+    machine_id = await machine.dispatch({"round": 1, "notes": "x" * 100_000})
+    monkeypatch.setattr(statuses, "read_state", interrupt_first)
+    await h.drain()
+    assert seen == [2]

@@ -2,7 +2,8 @@
 --
 -- The field is the quoted key. The value's first byte says who may replace it; it is white space,
 -- so the whole value is still JSON. Items appended to a list are in further fields, the
--- segments, whose number is in `run.more.lists`.
+-- segments, whose number is in `run.more.lists`. Only the last of them changes, until the list is
+-- dropped. Dropping a long one raises `run.more.generation`, for those who read it in pages.
 local data = { OWNED = " ", OPEN = "\n" }
 local QUOTE, UNDERSCORE, OWNED_BYTE, OPEN_BYTE = string.byte('"_ \n', 1, 4)
 -- Small appends share a segment up to this size, since reading costs by the segment.
@@ -23,6 +24,9 @@ local function drop_segments(run, key)
   if lists and lists[key] then
     for number = 1, lists[key] do
       run.writes[number .. key] = false
+    end
+    if lists[key] > LIMITS.short_list_segments then
+      run.more.generation = (run.more.generation or 0) + 1
     end
     lists[key] = nil
     run.more.lists = next(lists) and lists

@@ -43,9 +43,7 @@ local function overlay(flat, writes)
   return by_field
 end
 
--- The whole state, with unsaved writes. The keys that senders may replace are added to `open`.
-function documents.state(run, public_only, open)
-  local flat, lists = run.new and {} or redis.call("HGETALL", run.key), run.more.lists or NOTHING
+local function assemble(run, flat, lists, public_only, open)
   local by_field = (lists ~= NOTHING or next(run.writes)) and overlay(flat, run.writes)
   local parts, size, separator = { "{", nil, nil, nil, nil, nil, nil, nil }, 1, ""
   for position = 1, #flat, 2 do
@@ -68,6 +66,41 @@ function documents.state(run, public_only, open)
   end
   parts[size + 1] = "}"
   return parts
+end
+
+-- The whole state, with unsaved writes. The keys that senders may replace are added to `open`.
+function documents.state(run, public_only, open)
+  local flat = run.new and {} or redis.call("HGETALL", run.key)
+  return assemble(run, flat, run.more.lists or NOTHING, public_only, open)
+end
+
+-- The state of a run that has a long list, or else nil. So that no call has to copy such a list,
+-- one part stands for its segments but the last: "\0generation count key" (ops/read_segments).
+function documents.with_gaps(run)
+  local lists, long, fields = {}, {}, {}
+  for key, count in pairs(run.more.lists) do
+    long[key] = count > LIMITS.short_list_segments and count or nil
+    lists[key] = long[key] and 2 or count
+  end
+  if not next(long) then
+    return nil
+  end
+  for _, field in ipairs(redis.call("HKEYS", run.key)) do
+    fields[#fields + 1] = not long[string.match(field, '^%d+(".*)') or ""] and field or nil
+  end
+  local flat = {}
+  local function add(field, value)
+    flat[#flat + 1] = field
+    flat[#flat + 1] = value
+  end
+  for position, value in ipairs(use("many").read(run.key, fields)) do
+    add(fields[position], value)
+  end
+  for key, count in pairs(long) do
+    add(1 .. key, "\0" .. (run.more.generation or 0) .. " " .. (count - 1) .. " " .. key)
+    add(2 .. key, redis.call("HGET", run.key, count .. key))
+  end
+  return assemble(run, flat, lists)
 end
 
 -- One value of the state, or nil for a missing key.

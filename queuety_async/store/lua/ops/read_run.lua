@@ -1,7 +1,8 @@
 -- Read a run, and what is `shown` of its state (`documents.select`). With `wanted` (see
 -- lib/watchers), give that only if it is there or has ended, and otherwise ask to be told then.
 --
--- Reply  {view, whether the wait is over}, or nil for an unknown id
+-- Reply  {view, whether the wait is over, whether the state has gaps (`documents.with_gaps`)}, or
+--        nil for an unknown id
 local runs = use("runs")
 
 return function(id, shown, wanted)
@@ -13,6 +14,8 @@ return function(id, shown, wanted)
   if not over then
     use("watchers").add(run, wanted)
   end
-  local state = over and shown and use("documents").select(run, shown) or nil
-  return { runs.view(run, state), over }, true
+  local documents = over and shown and use("documents")
+  local with_gaps = documents and shown == true and run.more.lists and documents.with_gaps(run)
+  local state = with_gaps or documents and documents.select(run, shown) or nil
+  return { runs.view(run, state), over, with_gaps and true or false }, true
 end
