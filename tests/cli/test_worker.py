@@ -11,6 +11,7 @@ import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from queuety_async.cli.workers import supervisor
 from tests.cli.conftest import SHOP
 from tests.support.servers import RedisServer, free_port, wait_until
 
@@ -240,3 +241,18 @@ if __name__ == "__main__":
     start("worker", "app:app", cwd=tmp_path)
     script = spawn("app.py", cwd=tmp_path, stdout=subprocess.PIPE, text=True)
     assert script.stdout.read() == "app app\n"
+
+
+def test_a_process_that_ends_before_it_has_its_plan_does_not_break_the_supervisor(monkeypatch):
+    popen = subprocess.Popen
+
+    def end_at_once(*arguments, **options):
+        process = popen(*arguments, **options)
+        process.terminate()
+        process.wait()
+        return process
+
+    monkeypatch.setattr(subprocess, "Popen", end_at_once)
+    child = supervisor._Child(None)
+    child.connection.close()
+    assert child.process.returncode == -signal.SIGTERM

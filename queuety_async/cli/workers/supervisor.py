@@ -35,7 +35,9 @@ class _Child:
         with theirs:
             command = [sys.executable, "-m", f"{__package__}.child", str(theirs.fileno())]
             self.process = subprocess.Popen(command, pass_fds=[theirs.fileno()])
-        self.connection.send(plan)
+        # A signal to the whole group may have ended it already; that is seen when it is polled.
+        with contextlib.suppress(ConnectionError):
+            self.connection.send(plan)
         self.started_at = time.monotonic()
         self.has_worked = False
         self.refusal: Refusal | None = None
