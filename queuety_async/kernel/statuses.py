@@ -50,6 +50,10 @@ async def definition_of(runtime: Runtime, run_id: str) -> Definition:
     return await runtime.definition(shard, (await read_view(shard, run_id, False)).definition)
 
 
+async def require_machine(runtime: Runtime, run_id: str) -> None:
+    check_is_machine(run_id, await definition_of(runtime, run_id))
+
+
 def check_is_machine(run_id: str, definition: Definition) -> None:
     """A workflow's generated states mean nothing to its user."""
     if definition.kind != "machine":

@@ -29,7 +29,7 @@ class LacksCode(Exception):
         self.labels = labels
 
 
-def rejection(question: Question, reason: RejectReason, detail: str) -> Verdict:
+def rejecting(question: Question, reason: RejectReason, detail: str) -> Verdict:
     detail = codec.printable(detail, 4_000)
     return Verdict(question.view.rev, question.letter, [], reason=reason, detail=detail)
 
@@ -63,7 +63,7 @@ async def judge(runtime: Runtime, shard: Shard, question: Question) -> Verdict:
             verdict = Verdict(view.rev, question.letter, guards, number, validated)
             break
     refused = ", ".join(each[0] for each in guards)
-    verdict = verdict or rejection(question, RejectReason.GUARD_REFUSED, refused)
+    verdict = verdict or rejecting(question, RejectReason.GUARD_REFUSED, refused)
     verdict.guards = guards
     return verdict
 
@@ -76,7 +76,7 @@ async def judge_within(
         async with asyncio.timeout(seconds):
             return await judge(runtime, shard, question)
     except TimeoutError:
-        return rejection(question, RejectReason.GUARD_FAILED, f"TimeoutError after {seconds:g} s")
+        return rejecting(question, RejectReason.GUARD_FAILED, f"TimeoutError after {seconds:g} s")
 
 
 def _is_from_outside(error: BaseException) -> bool:
@@ -91,11 +91,11 @@ def _reject_for(
     error: BaseException, transition: Transition, question: Question, guards: list[tuple[Any, ...]]
 ) -> Verdict:
     if isinstance(error, Mismatch) and error.parameter == "event_payload":
-        return rejection(question, RejectReason.INVALID_PAYLOAD, str(error))
+        return rejecting(question, RejectReason.INVALID_PAYLOAD, str(error))
     described = failures.describe(error)
     guards.append((transition.guard or transition.schema, False, codec.text(described)))
     detail = f"{described['class']}: {described['message']}"
-    return rejection(question, RejectReason.GUARD_FAILED, detail)
+    return rejecting(question, RejectReason.GUARD_FAILED, detail)
 
 
 def _validate(schema: Schema, payload: Fields) -> Fields:

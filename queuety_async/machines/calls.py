@@ -129,10 +129,6 @@ class MachineCalls(Calls):
         except MachineNotFound:
             return None
 
-    async def _machine(self, machine_id: str) -> str:
-        statuses.check_is_machine(machine_id, await self.machine_definition(machine_id))
-        return machine_id
-
     async def machine_definition(self, machine_id: str) -> Definition:
         """The table that the machine is pinned to."""
         return await statuses.definition_of(self._runtime, machine_id)
@@ -159,12 +155,13 @@ class MachineCalls(Calls):
         self, machine_id: str, limit: int = 100, offset: int = 0, *, with_state: bool = True
     ) -> list[TimelineEvent]:
         """Oldest first. Ids count from 1, so `offset` is also the id to read after."""
-        run_id = await self._machine(machine_id)
-        return await inspection.timeline(self._runtime, run_id, limit, offset, with_state)
+        await statuses.require_machine(self._runtime, machine_id)
+        return await inspection.timeline(self._runtime, machine_id, limit, offset, with_state)
 
     async def machine_trace(self, machine_id: str, *, with_state: bool = True) -> MachineTrace:
         """The whole history. Without `with_state`, events carry no copies of the state."""
-        return await inspection.trace(self._runtime, await self._machine(machine_id), with_state)
+        await statuses.require_machine(self._runtime, machine_id)
+        return await inspection.trace(self._runtime, machine_id, with_state)
 
     async def machine_state_at(self, machine_id: str, event_id: int) -> dict[str, Any] | None:
         return await inspection.state_at(self._runtime, machine_id, event_id)

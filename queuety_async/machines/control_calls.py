@@ -18,8 +18,7 @@ class MachineControlCalls(Calls):
     """A call that the machine's status does not allow raises `WrongStatus`."""
 
     async def _control_machine(self, machine_id: str, action: runs.Control) -> None:
-        definition = await statuses.definition_of(self._runtime, machine_id)
-        statuses.check_is_machine(machine_id, definition)
+        await statuses.require_machine(self._runtime, machine_id)
         await control.control(self._runtime, machine_id, action)
 
     async def cancel_machine(self, machine_id: str) -> None:

@@ -24,7 +24,7 @@ class VerdictTask(Task):
     async def _judge(self, question: Question) -> Verdict:
         if crashed := self.condemnation():
             self.lost = 0
-            return verdicts.rejection(
+            return verdicts.rejecting(
                 question, RejectReason.GUARD_FAILED, f"WorkerCrashed: {crashed}"
             )
         seconds = DEFAULT_TIMEOUT_MS / 1000
