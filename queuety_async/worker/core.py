@@ -17,6 +17,7 @@ from queuety_async.worker.loops.full_server import FullServer
 from queuety_async.worker.marks import Marks
 from queuety_async.worker.settings import WorkerSettings
 from queuety_async.worker.threads import Threads
+from queuety_async.worker.trials import Trials
 
 # An attempt that ends sooner than this needs no timer, and notes its start as it commits.
 _YOUNG_SECONDS = 0.02
@@ -69,7 +70,7 @@ class WorkerCore:
         self.tally = Tally()
         self.slow_handlers: deque[str] = deque(maxlen=5)
         self.reported_missing: set[tuple[str, ...]] = set()
-        self.trial = asyncio.Lock()
+        self.trials = Trials(self.running, lambda: self.slot_freed())
         self.threads = Threads()
         self.marks: Marks | None = None
         self.full_server = FullServer(self.store.shards)

@@ -134,7 +134,7 @@ class Worker:
 
     def _may_claim(self) -> bool:
         if self._memory.has_room():
-            return self._may_work()
+            return self._may_work() and not self._core.trials.forbid_claims
         if not self._waiting_for_memory:
             self._waiting_for_memory = True
             self._core.loop.call_later(memory.CHECK_SECONDS, self._look_at_memory_again)
@@ -214,7 +214,8 @@ class Worker:
                 return
 
     def _is_full(self) -> bool:
-        return len(self._core.running) >= self._settings.concurrency
+        core = self._core
+        return len(core.running) >= self._settings.concurrency or core.trials.forbid_claims
 
     def _is_busy(self, ignore_older_than: float | None) -> bool:
         ignored = 0

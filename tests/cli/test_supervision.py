@@ -45,6 +45,22 @@ async def test_only_the_handler_that_hangs_is_charged(app, start, tmp_path, job,
     assert worker.ended() == 0
 
 
+async def test_a_suspect_is_not_charged_for_new_work_that_hangs_in_its_turn(app, start, tmp_path):
+    worker, folder = start(*COMMAND), str(tmp_path)
+    beside = await stand_in(app, hangs.bystander).enqueue(folder)
+    await eventually((tmp_path / "beside").exists, 60)
+    hang = stand_in(app, hangs.sleep_in_c)
+    guilty = [await hang.enqueue(folder)]
+    await eventually(lambda: (tmp_path / "beside").read_text() == "xx", 60)
+    guilty.append(await hang.enqueue(folder))
+    await eventually(lambda: len(worker.lines("worker_process_hung")) > 1, 60)
+    (tmp_path / "release").touch()
+    await beside.result(timeout=60)
+    for each in guilty:
+        with pytest.raises(JobFailed, match=r"attempt 1: TimeoutError"):
+            await each.result(timeout=60)
+
+
 async def test_a_hang_just_after_a_new_lease_is_a_timeout(app, start, tmp_path):
     worker = start(*COMMAND)
     await eventually(lambda: worker.lines("worker_started"), 60)

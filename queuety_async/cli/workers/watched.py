@@ -2,7 +2,8 @@
 
 While it is frozen its leases are renewed for it, until the handler that holds it up is past its
 timeout. It is then killed. That handler is charged a timeout, and the rest go on at no cost.
-If several could be the cause, they become suspects and run one at a time.
+If several could be the cause, they become suspects and run one at a time. One that is among the
+possible causes again in its turn is accused, and next runs alone.
 """
 
 import contextlib
@@ -86,7 +87,6 @@ class Watched:
             lambda mark: mark.ref == blamed,
             lambda mark: blamed is not None and mark.thread == ON_THE_LOOP,
             lambda mark: mark.thread == busiest,
-            lambda mark: mark.on_trial,
         ]
         for clue in clues:
             causes = list(filter(clue, causes)) or causes
@@ -94,7 +94,9 @@ class Watched:
 
     def _end(self, report: Report, causes: list[Mark]) -> None:
         findings: dict[str, Finding] = {mark.ref: "cleared" for mark in self._marks.running()}
-        findings.update({each.ref: "hung" if len(causes) == 1 else "suspect" for each in causes})
+        for each in causes:
+            doubted: Finding = "accused" if each.on_trial else "suspect"
+            findings[each.ref] = "hung" if len(causes) == 1 else doubted
         log.error("worker_process_hung", pid=self.process.pid, tasks=[c.ref for c in causes][:20])
         # With no cause in sight the leases run out, which counts as a crash.
         standby.give_up(report.leases if causes else [], findings)

@@ -12,7 +12,7 @@ from queuety_async.store.task_names import FRONT, Lane, lane_of
 from queuety_async.store.transport.batch import Operation
 
 # What a task did while its worker hung: it was the cause, may have been, or was not.
-Finding: TypeAlias = Literal["hung", "suspect", "cleared"]
+Finding: TypeAlias = Literal["hung", "accused", "suspect", "cleared"]
 
 
 class Claim(msgspec.Struct, array_like=True):

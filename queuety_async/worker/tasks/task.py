@@ -18,6 +18,7 @@ from queuety_async.store.task_names import FRONT, Lane, RunTask
 from queuety_async.worker.core import WorkerCore
 
 _PAUSE_AFTER_FAULT = 5
+_SUSPECTED = ("suspect", "accused")
 
 
 class Task:
@@ -113,12 +114,12 @@ class Task:
         self.core.slot_freed()
 
     def _is_suspect(self) -> bool:
-        suspected = self.lost >= limits.CRASHES_UNTIL_SUSPECT or self.finding == "suspect"
+        suspected = self.lost >= limits.CRASHES_UNTIL_SUSPECT or self.finding in _SUSPECTED
         return suspected and self.lost < limits.CRASHES
 
     async def _perform_on_trial(self) -> None:
-        """One suspect runs at a time, so that the next crash shows which of them is poison."""
-        async with self.core.trial:
+        could_convict = self.finding == "accused" or self.lost == limits.CRASHES - 1
+        async with self.core.trials.turn(alone=could_convict):
             if await tasks.try_suspect(self.shard, self.token, self.lane, self.entry):
                 self.on_trial = True
                 await self.perform()
