@@ -38,7 +38,7 @@ def _rate(usage: BudgetUsage) -> str | None:
 @click.option("--limit", "-n", default=1000, help="Rows to print.")
 @app_command
 async def list_(app: Queuety, limit: int) -> None:
-    """List the budgets that have limits or are in use."""
+    """List the budgets that have limits or are in use, those that hold up the most first."""
     columns: output.Columns = {
         "group": "group",
         "queue": "queue",
@@ -47,6 +47,7 @@ async def list_(app: Queuety, limit: int) -> None:
         "rate": _rate,
         "tokens": "tokens",
         "waiting": "waiting",
+        "blocked": "blocked",
         "held until": "held_until",
     }
     output.show_table(await app.list_budgets(limit=limit), columns)

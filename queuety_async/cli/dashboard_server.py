@@ -25,7 +25,8 @@ async def serve(app: Queuety, listener: socket.socket, token: str) -> None:
         if matches(request.query_params.get("token", "")):
             # The token moves to a cookie, and so out of the address bar.
             reply = RedirectResponse(request.url.remove_query_params("token"), 303)
-            reply.set_cookie(cookie, token, httponly=True, samesite="strict")
+            # A strict cookie would be withheld after a click on another site's page.
+            reply.set_cookie(cookie, token, httponly=True, samesite="lax")
             return reply
         bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
         if matches(bearer) or matches(request.cookies.get(cookie, "")):

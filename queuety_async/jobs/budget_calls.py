@@ -1,6 +1,7 @@
 """The app's calls for setting and reading budgets."""
 
 import math
+from collections import Counter
 from typing import Any
 
 from msgspec import UNSET, UnsetType
@@ -9,7 +10,7 @@ from queuety_async.kernel.partly import Partly
 from queuety_async.kernel.runtime import Calls
 from queuety_async.model import checks, limits
 from queuety_async.model.checks import Duration
-from queuety_async.model.errors import DefinitionError
+from queuety_async.model.errors import DefinitionError, InvalidValue
 from queuety_async.model.job_records import BudgetUsage
 from queuety_async.model.policy import group_budget, queue_budget
 from queuety_async.model.records import moment
@@ -34,7 +35,7 @@ def _amount(value: Any, what: str) -> float:
     return float(value)
 
 
-def _to_usage(budget: budgets.Budget, now_ms: int) -> BudgetUsage:
+def _to_usage(budget: budgets.Budget, blocked: int, now_ms: int) -> BudgetUsage:
     kind, name = budget.name.split(":", 1)
     held = budget.held_until if (budget.held_until or 0) > now_ms else None
     return BudgetUsage(
@@ -49,6 +50,7 @@ def _to_usage(budget: budgets.Budget, now_ms: int) -> BudgetUsage:
         cost_units=budget.cost,
         tokens=None if budget.tokens is None else math.floor(budget.tokens * 1000) / 1000,
         waiting=budget.waiting,
+        blocked=blocked,
         held_until=moment(held) if held else None,
     )
 
@@ -106,15 +108,30 @@ class BudgetCalls(Calls):
     async def budget_usage(
         self, *, group: str | None = None, queue: str | None = None
     ) -> BudgetUsage:
-        return (await self._usage([_budget_name(group, queue)]))[0]
+        name = _budget_name(group, queue)
+        return (await self._usage([name], await self._blocked(name)))[0]
 
-    async def list_budgets(self, *, limit: int = 1000) -> list[BudgetUsage]:
-        """The budgets that have limits set, then the other groups that are in use."""
+    async def list_budgets(self, *, search: str = "", limit: int = 1000) -> list[BudgetUsage]:
+        """Those that hold up the most come first, then those with limits, then others in use.
+
+        With `search`, only those whose names contain it, in any case.
+        """
         checks.count(limit, "limit")
-        shard = self._runtime.store.shards[0]
+        if not isinstance(search, str):
+            raise InvalidValue(f"search must be text, not {checks.shown(search)}.")
+        shard, blocked = self._runtime.store.shards[0], await self._blocked()
         limited, used = await budgets.names(shard, "limits"), await budgets.names(shard, "usage")
-        return await self._usage(list(dict.fromkeys(sorted(limited) + sorted(used)))[:limit])
+        ranked = [name for name, _ in blocked.most_common()] + sorted(limited) + sorted(used)
+        names = [n for n in dict.fromkeys(ranked) if search.lower() in n.partition(":")[2].lower()]
+        return await self._usage(names[:limit], blocked)
 
-    async def _usage(self, names: list[str]) -> list[BudgetUsage]:
+    async def _blocked(self, name: str | None = None) -> Counter[str]:
+        lengths = Counter[str]()
+        for each in await budgets.blocked(self._runtime.store.shards[0], name):
+            lengths[each.budget] += each.length
+        return lengths
+
+    async def _usage(self, names: list[str], blocked: Counter[str]) -> list[BudgetUsage]:
         shard = self._runtime.store.shards[0]
-        return [_to_usage(each, shard.now_ms) for each in await budgets.read(shard, names)]
+        found = await budgets.read(shard, names)
+        return [_to_usage(each, blocked[each.name], shard.now_ms) for each in found]

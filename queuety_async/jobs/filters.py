@@ -34,8 +34,10 @@ class JobFilter:
         queue: str | None,
         handler: str | None,
         error_class: str | None = None,
+        with_runs: bool = False,
     ) -> None:
         self.runtime = runtime
+        self.with_runs = with_runs and handler is None
         self.queue = None if queue is None else checks.name(queue, "the queue")
         self._handler = None if handler is None else checks.name(handler, "handler")
         self._error_class = None if error_class is None else checks.name(error_class, "error_class")

@@ -7,7 +7,7 @@ whatever it does not want.
 import asyncio
 import base64
 from collections.abc import AsyncIterator
-from typing import Annotated, Final, Literal
+from typing import Annotated, Final, Literal, cast
 
 import msgspec
 
@@ -26,6 +26,13 @@ STATUSES: Final = ("pending", "delayed", "parked", "processing", "buried")
 _read_cursor = msgspec.msgpack.Decoder(
     tuple[str, tuple[Annotated[float, msgspec.Meta(ge=-1e18, le=1e18)], str]]
 ).decode
+
+
+class RunWork(msgspec.Struct):
+    """An action, step or branch, among the jobs."""
+
+    run_id: str
+    cursor: str
 
 
 def checked_status(status: object) -> Place | Literal["buried"]:
@@ -76,9 +83,10 @@ async def _merged(
 async def _taken(
     wanted: JobFilter, refs: list[tuple[Position, str]]
 ) -> list[tuple[Position, Shard, str]]:
-    """The jobs among these tasks that the filter takes."""
+    """Those of these tasks that the filter takes."""
     shard_of = wanted.runtime.store.shard_of
-    found = [(at, shard, ref) for at, ref in refs if not run_task(ref) and (shard := shard_of(ref))]
+    kept = ((at, ref) for at, ref in refs if wanted.with_runs or not run_task(ref))
+    found = [(at, shard, ref) for at, ref in kept if (shard := shard_of(ref.partition("/")[0]))]
     if not wanted.needs_labels:
         return found
     labels = await job_lists.labels(each[1:] for each in found)
@@ -86,10 +94,20 @@ async def _taken(
 
 
 async def page(wanted: JobFilter, place: Place, limit: int, cursor: str | None) -> Page[JobInfo]:
+    return cast(Page[JobInfo], await work(wanted, place, limit, cursor))
+
+
+async def work(
+    wanted: JobFilter, place: Place, limit: int, cursor: str | None, budget: str | None = None
+) -> Page[JobInfo | RunWork]:
+    """`budget` narrows parked work to what that one holds up."""
     runtime, after = wanted.runtime, None if cursor is None else _position(place, cursor)
-    found: dict[str, tuple[Position, JobInfo]] = {}
+    found: dict[str, tuple[Position, JobInfo | RunWork]] = {}
 
     async def add(position: Position, shard: Shard, job_id: str) -> None:
+        if task := run_task(job_id):
+            found[job_id] = position, RunWork(task.run_id, _cursor(place, position))
+            return
         stored = await jobs.read(shard, job_id)
         if stored and stored.status == place:
             # For a job in a lane, the reason would take several calls.
@@ -98,7 +116,10 @@ async def page(wanted: JobFilter, place: Place, limit: int, cursor: str | None) 
             info = reading.to_info(job_id, stored, why)
             found[job_id] = position, msgspec.structs.replace(info, cursor=_cursor(place, position))
 
-    by_shard = (job_lists.sources(shard, place, wanted.queue) for shard in runtime.store.shards)
+    by_shard = (
+        job_lists.sources(shard, place, wanted.queue, wanted.with_runs, budget)
+        for shard in runtime.store.shards
+    )
     sources = [source for each in await asyncio.gather(*by_shard) for source in each]
     async for refs in _merged(sources, after, limit + 1):
         taken = await _taken(wanted, refs)

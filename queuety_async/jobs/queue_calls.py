@@ -113,7 +113,7 @@ class QueueCalls(Calls):
         return statistics.summarise(dict(zip(f[::2], f[1::2], strict=True)) for f in flat)
 
     async def list_workers(self) -> list[WorkerInfo]:
-        """Workers that hold a lease. `seen_at` is the time of the last heartbeat."""
+        """Workers whose leases have not run out. `seen_at` is the time of the last heartbeat."""
         return await tasks.workers(self._runtime.store.shards[0])
 
     async def server_info(self) -> list[ServerInfo]:

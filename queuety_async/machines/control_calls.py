@@ -103,4 +103,4 @@ class MachineControlCalls(MachineCalls):
         stored = await index.undelivered(shard, undelivered_id, remove=True) if shard else None
         if stored is None:
             raise NotFound(f"no undelivered event has the id {undelivered_id[:100]!r}.")
-        return undelivered.to_event(stored)
+        return await undelivered.to_event(self._runtime, stored)

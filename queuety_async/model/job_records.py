@@ -79,7 +79,10 @@ class HandlerStats(Returned, frozen=True):
 
 
 class BudgetUsage(Returned, frozen=True):
-    """A budget's limits and present use. `tokens` is what its bucket holds now."""
+    """A budget's limits and present use. `tokens` is what its bucket holds now.
+
+    `waiting` counts the parked tasks that need it, and `blocked` those that it is holding up.
+    """
 
     group: str | None
     queue: str | None
@@ -92,6 +95,7 @@ class BudgetUsage(Returned, frozen=True):
     cost_units: int
     tokens: float | None
     waiting: int
+    blocked: int
     held_until: datetime | None
 
 
@@ -115,6 +119,9 @@ class WorkerInfo(Returned, frozen=True):
     started_at: datetime
     seen_at: datetime
     stuck: dict[str, int] = msgspec.field(default_factory=dict)
+
+    def serves(self, queue: str) -> bool:
+        return self.queues is None or queue in self.queues
 
 
 class WorkerHealth(Returned, frozen=True):

@@ -174,10 +174,15 @@ class Artifact(Returned, frozen=True):
 
 
 class UndeliveredEvent(Returned, frozen=True):
-    """An event that was accepted or sent as an effect, and that no transition took."""
+    """An event that was accepted or sent as an effect, and that no transition took.
+
+    `name` is its run's, and `state_name` the state or step that the run was in at the time.
+    """
 
     id: str
     machine_id: str
+    name: str | None
+    state_name: str | None
     event: str
     payload: dict[str, Any]
     reason: RejectReason

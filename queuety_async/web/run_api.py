@@ -43,6 +43,7 @@ class Control(Strict):
 
 class Rewind(Control, kw_only=True):
     to_step: int | str
+    at_event: int | None = None
 
 
 class Fork(Control):
@@ -172,7 +173,9 @@ async def send_signal(request: Request, run: Run) -> Any:
 @on_run("POST", "/rewind", "workflow")
 async def rewind(request: Request, run: Run) -> None:
     asked = request.json(Rewind)
-    await request.app.rewind_workflow(run.id, asked.to_step, if_visit=asked.if_visit)
+    await request.app.rewind_workflow(
+        run.id, asked.to_step, at_event=asked.at_event, if_visit=asked.if_visit
+    )
 
 
 def _keys(request: Request) -> list[str] | None:

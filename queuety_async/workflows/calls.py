@@ -211,11 +211,19 @@ class WorkflowCalls(Calls):
         return await self._workflow(workflow_id).fork(if_visit=if_visit)
 
     async def rewind_workflow(
-        self, workflow_id: str, to_step: int | str, *, if_visit: int | None = None
+        self,
+        workflow_id: str,
+        to_step: int | str,
+        *,
+        at_event: int | None = None,
+        if_visit: int | None = None,
     ) -> None:
-        """Restore the state from after that step, and run on from the next."""
+        """Restore the state from after that step, and run on from the next.
+
+        In a loop that is its last round, or the one whose `step_completed` has the id `at_event`.
+        """
         with AS_WORKFLOW:
-            await history.rewind(self._runtime, workflow_id, to_step, if_visit)
+            await history.rewind(self._runtime, workflow_id, to_step, at_event, if_visit)
 
     async def put_artifact(
         self, run_id: str, key: str, content: Any, kind: str = "json", metadata: Any = None

@@ -26,6 +26,8 @@ from queuety_async.workflows.events import to_workflow_event
 from queuety_async.workflows.signals import accepted_signals
 from queuety_async.workflows.status import data_of, to_row, to_state
 
+UNWINDING_KEYS = ("_ending", "_undo", "_undone")
+
 
 async def shown(event: TimelineEvent, definition: Definition, pages: Pages) -> WorkflowEvent:
     fields = {
@@ -49,30 +51,46 @@ def step_index(definition: Definition, step: int | str) -> int:
 
 
 async def data_after(
-    runtime: Runtime, run_id: str, definition: Definition, index: int
+    runtime: Runtime, run_id: str, definition: Definition, index: int, at_event: int | None = None
 ) -> dict[str, Any] | None:
-    """All of the run's state, private keys too, after the step's latest completion."""
-    latest = 0
-    async for item in (await History.open(runtime, run_id, 0)).items(with_state=False):
+    """All of the run's state, private keys too, after the step's latest completion.
+
+    With `at_event`, after the completion that has that id.
+    """
+    latest, history = 0, await History.open(runtime, run_id, (at_event or 1) - 1)
+    async for item in history.items(limit=at_event and 1, with_state=False):
         if isinstance(item, TimelineEvent) and place_of(item.state_name).step == index:
             completed = to_workflow_event(item, definition).event == "step_completed"
-            latest = item.id if completed else latest
+            latest = item.id if completed and at_event in (None, item.id) else latest
     return (await (await History.open(runtime, run_id, latest)).replayed()).data if latest else None
 
 
-async def rewind(runtime: Runtime, run_id: str, step: int | str, if_visit: int | None) -> None:
+def has_compensated(data: dict[str, Any]) -> bool:
+    """Or is about to. It goes by `UNWINDING_KEYS` of the state."""
+    owing = data.get("_undo") and data.get("_ending", {}).get("compensate")
+    return bool(owing or data.get("_undone"))
+
+
+def can_fork(state: str, data: dict[str, Any]) -> bool:
+    return place_of(state).step is not None and "_ending" not in data
+
+
+async def rewind(
+    runtime: Runtime, run_id: str, step: int | str, at_event: int | None, if_visit: int | None
+) -> None:
+    at_event = None if at_event is None else checks.count(at_event, "at_event")
     _, definition = await statuses.read_run(runtime, run_id, "workflow")
     index, shard = step_index(definition, step), runtime.shard_of_run(run_id)
-    past = await data_after(runtime, run_id, definition, index)
+    past = await data_after(runtime, run_id, definition, index, at_event)
     if past is None:
-        raise WrongStatus(f"the workflow {run_id!r} has not completed the step {step!r}.")
+        when = f" at event {at_event}" if at_event else ""
+        raise WrongStatus(f"the workflow {run_id!r} has not completed the step {step!r}{when}.")
     target = start_of(steps_of(definition), index + 1)
     while True:
         view = await statuses.read_view(shard, run_id)
         control.require_visit(view, definition, if_visit)
         present = codec.decode(view.data)
-        owing = present.get("_undo") and present.get("_ending", {}).get("compensate")
-        if owing or present.get("_undone"):
+        if has_compensated(present):
             raise WrongStatus(f"the workflow {run_id!r} has compensated its steps; start it anew.")
         changes = to_changes(dict.fromkeys(present.keys() - past.keys(), REMOVE) | past)
         passed = steps_of(definition)[index + 1 : place_of(view.state_name).step]
@@ -89,7 +107,7 @@ async def fork(runtime: Runtime, run_id: str, at_event: int | None, if_visit: in
         raise InvalidValue("a workflow forks as it is now; rewind the copy to go back.")
     control.require_visit(view, definition, if_visit)
     place, data = place_of(view.state_name), await data_of(runtime, view)
-    if place.step is None or "_ending" in data:
+    if place.step is None or not can_fork(view.state_name, data):
         raise WrongStatus(f"the workflow {view.id!r} is at no step, so it cannot be forked.")
     # What is owed for the finished steps stays with the original, so that it is paid once.
     own = {k: v for k, v in data.items() if k not in ("_fan", "_child", "_parent_step", "_undo")}

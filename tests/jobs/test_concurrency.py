@@ -316,3 +316,27 @@ async def test_a_bad_budget_is_refused(app, limits, message):
     with pytest.raises(DefinitionError, match=message):
         await app.set_budget(**limits)
     assert await app.list_budgets() == []
+
+
+async def test_budgets_are_listed_by_what_they_hold_up(app):
+    may_end = asyncio.Event()
+
+    @app.job(concurrency_group=["shared", "tenant:{tenant}"])
+    async def call(tenant: str):
+        await may_end.wait()
+
+    await app.set_budget(group="shared", concurrency=1000)
+    await app.set_budget(group="tenant:*", concurrency=1)
+    # More wait queues than one read takes.
+    tenants = [f"t{n // 2}" for n in range(420)] + ["Z"] * 6
+    jobs = await call.enqueue_many([{"tenant": each} for each in tenants])
+    async with app.worker(concurrency=300):
+        await counted(app, "parked", 215)
+        first, *others = await app.list_budgets()
+        assert (first.group, first.blocked) == ("tenant:Z", 5)
+        assert sum(each.blocked for each in others) == 210
+        shared = await app.budget_usage(group="shared")
+        assert (shared.waiting, shared.blocked) == (215, 0)
+        assert await app.list_budgets(search="nt:z") == [await app.budget_usage(group="tenant:Z")]
+        may_end.set()
+        await asyncio.gather(*(job.result(20) for job in jobs))

@@ -30,17 +30,9 @@ _LOOK_SECONDS = 1.0
 _QUIET_SECONDS = 30.0
 
 
-async def _served_queues(shard: Shard) -> list[list[str] | None]:
-    return [worker.queues for worker in await tasks.workers(shard, only_live=True)]
-
-
-def _is_served(queue: str, served: list[list[str] | None]) -> bool:
-    return any(names is None or queue in names for names in served)
-
-
 async def of_timers(shard: Shard) -> Wait | None:
     """Any worker fires the timers that are due."""
-    return None if await _served_queues(shard) else Wait(WaitReason.WORKER, "a worker")
+    return None if await tasks.workers(shard) else Wait(WaitReason.WORKER, "a worker")
 
 
 async def _of_parked(store: Store, ref: str) -> Wait:
@@ -66,23 +58,23 @@ async def of_task(store: Store, shard: Shard, task: PlacedTask, is_retry: bool) 
     if needed:
         handlers = ", ".join(shown_labels(needed))
         return Wait(WaitReason.HANDLER, f"a worker that has {handlers}", handlers)
-    paused, served = await asyncio.gather(queues.paused(shard), _served_queues(shard))
+    paused, workers = await asyncio.gather(queues.paused(shard), tasks.workers(shard))
     if queue in paused:
         return Wait(WaitReason.PAUSED_QUEUE, f"the queue {queue!r} to be resumed", queue)
-    if not _is_served(queue, served):
+    if not any(worker.serves(queue) for worker in workers):
         return Wait(WaitReason.WORKER, f"a worker that serves the queue {queue!r}", queue)
     return None
 
 
 async def missing_workers(shard: Shard) -> list[str]:
     """Sentences about the work of a shard that no worker will take."""
-    served = await _served_queues(shard)
-    if not served:
+    workers = await tasks.workers(shard)
+    if not workers:
         return [_NO_WORKER]
     causes = set()
     for lane in await upkeep.all_lanes(shard):
         queue, needed = lane.queue, lane.needs
-        is_served = _is_served(queue, served)
+        is_served = any(worker.serves(queue) for worker in workers)
         if (is_served and not needed) or not (await queues.read_lane(shard, lane)).waiting:
             continue
         if is_served:

@@ -2,7 +2,7 @@
 
 from asyncio import Future
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import msgspec
 
@@ -31,6 +31,14 @@ class Budget(msgspec.Struct):
     held_until: int | None = None
 
 
+class WaitQueue(NamedTuple):
+    """`budget` is one that it stands at."""
+
+    budget: str
+    name: str
+    length: int
+
+
 class Admission(NamedTuple):
     started: list[bool]
     never_fits: str
@@ -45,6 +53,8 @@ _HOLD = Operation[bool]("hold_budget", bool, retries_forever=True)
 _SET = Operation[bool | None]("set_budget", bool | None, routes=True)
 _SERVE = Operation[bool]("serve_budgets", bool, routes=True)
 _READ = Operation[list[Budget]]("read_budgets", list[Budget], Access.READS)
+_WaitQueues: TypeAlias = tuple[list[WaitQueue], str]
+_BLOCKED = Operation[_WaitQueues]("read_blocked", _WaitQueues, Access.READS)
 _EXPLAIN = Operation[list[str]]("explain_wait", list[str], Access.READS)
 
 
@@ -102,6 +112,16 @@ async def read(shard: Shard, budget_names: list[str]) -> list[Budget]:
     for first in range(0, len(budget_names), _NAMES_A_CALL):
         found += await shard.call(_READ, (budget_names[first : first + _NAMES_A_CALL],))
     return found
+
+
+async def blocked(shard: Shard, name: str | None = None) -> list[WaitQueue]:
+    """The wait queues that one budget holds up, or that any does."""
+    found, after = list[WaitQueue](), None
+    while True:
+        some, after = await shard.call(_BLOCKED, (name, after, _NAMES_A_CALL))
+        found += some
+        if len(some) < _NAMES_A_CALL:
+            return found
 
 
 def explain_wait(shard: Shard, ref: str) -> Future[list[str]]:

@@ -44,6 +44,7 @@ class Undelivered(msgspec.Struct, array_like=True):
     payload: Fields
     reason: RejectReason
     detail: str
+    state: str = ""
 
 
 _LIST = Operation[list[str]]("list_index", list[str], Access.READS)

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import msgspec
 
-from queuety_async.store.operations import index, queues, upkeep
+from queuety_async.store.operations import budgets, index, queues, upkeep
 from queuety_async.store.shard import Shard
 from queuety_async.store.task_names import FRONT, Lane
 from queuety_async.store.transport.batch import Access, Operation
@@ -118,13 +118,33 @@ async def _read_sorted(
     return Stretch(refs, read.reached)
 
 
+async def _read_wait_queues(
+    shard: Shard, names: set[str], after: Position | None, count: int
+) -> Stretch:
+    """It skips from the end of one to the start of the next."""
+    starts = sorted((0.0, name + "\n") for name in names)
+    current = after and after[1].partition("\n")[0]
+    start = after if current in names else next((s for s in starts if not after or s > after), None)
+    if start is None:
+        return Stretch([], None)
+    refs, reached = await _read_sorted(shard, "lines", None, start, count)
+    return Stretch([each for each in refs if each[0][1].partition("\n")[0] in names], reached)
+
+
 async def _has_held_format_1(shard: Shard) -> bool:
     layout = await shard.field("meta", "layout") or ""
     return (await shard.field("meta", "first_layout") or layout).startswith("1/")
 
 
-async def sources(shard: Shard, place: Place, queue: str | None) -> list[Source]:
-    """They also give actions, and jobs that have moved on."""
+async def sources(
+    shard: Shard, place: Place, queue: str | None, with_runs: bool, budget: str | None
+) -> list[Source]:
+    """They also give jobs that have moved on, and actions: all of them only `with_runs`."""
+    if place == "parked" and budget and shard.number == 0:
+        names = {each.name for each in await budgets.blocked(shard, budget)}
+        return [
+            partial(_read_wait_queues, shard, {n for n in names if queue in (None, Lane(n).queue)})
+        ]
     if place == "parked":
         # The first shard's wait queues are in order, which each shard's `parked` is not.
         return [partial(_read_sorted, shard, "lines", queue)] if shard.number == 0 else []
@@ -132,7 +152,11 @@ async def sources(shard: Shard, place: Place, queue: str | None) -> list[Source]
         counted = (name.partition("\n") for name in await index.counts(shard))
         if not any(kind == place and queue in (None, name) for kind, _, name in counted):
             return []
-        keys = ["job_timers", "timers"] if await _has_held_format_1(shard) else ["job_timers"]
+        keys = (
+            ["job_timers", "timers"]
+            if with_runs or await _has_held_format_1(shard)
+            else ["job_timers"]
+        )
         return [partial(_read_sorted, shard, key, queue) for key in keys]
     lanes = (lane for lane in await upkeep.all_lanes(shard) if queue in (None, lane.queue))
     return [partial(_read_lane, shard, lane, place == "processing") for lane in lanes]

@@ -1,5 +1,6 @@
 """Operations of a worker on its lease, and on tasks whatever their kind."""
 
+import asyncio
 from asyncio import Future
 from collections.abc import Mapping, Sequence
 from typing import Literal, TypeAlias
@@ -56,14 +57,13 @@ def give_up_lease(
     return shard.call(_GIVE_UP, (token, findings))
 
 
-async def workers(shard: Shard, only_live: bool = False) -> list[WorkerInfo]:
-    """A lease that has run out stays stored until another worker ends it."""
-    notes = await shard.fields("worker_notes")
-    if only_live:
-        # Leases run on real time, whatever the test harness has added to the clock.
-        now_ms = -await shard.clock_shift_ms() + shard.clock_ms()
-        live = await shard.read(TEXTS, "ZRANGE", "workers", now_ms, "+inf", "BYSCORE")
-        notes = {token: notes[token] for token in live if token in notes}
+async def workers(shard: Shard) -> list[WorkerInfo]:
+    """Not those whose leases have run out, which stay stored until another worker ends them."""
+    notes, shift_ms = await asyncio.gather(shard.fields("worker_notes"), shard.clock_shift_ms())
+    # Leases run on real time, whatever the test harness has added to the clock.
+    now_ms = shard.clock_ms() - shift_ms
+    live = await shard.read(TEXTS, "ZRANGE", "workers", now_ms, "+inf", "BYSCORE")
+    notes = {token: notes[token] for token in live if token in notes}
     return [msgspec.json.decode(notes[token], type=WorkerInfo) for token in sorted(notes)]
 
 

@@ -97,9 +97,9 @@ end
 -- Keep, for operators, an envelope whose sender is no longer there to be told.
 function mailbox.keep_undelivered(run, envelope, reason, detail)
   run.more.undelivered = (run.more.undelivered or 0) + 1
-  local id = run.id .. ".u" .. run.more.undelivered
+  local id, state = run.id .. ".u" .. run.more.undelivered, run.state_name
   runs.on_save(run, function()
-    use("undelivered").add(id, run.id, envelope, reason, detail)
+    use("undelivered").add(id, run.id, envelope, reason, detail, state)
   end)
 end
 

@@ -6,11 +6,11 @@ local index = use("index")
 local undelivered = {}
 local BUCKET, STAMP_LENGTH = "undelivered\n", 16
 
-function undelivered.add(id, run_id, envelope, reason, detail)
+function undelivered.add(id, run_id, envelope, reason, detail, state)
   local stamp = use("stamps").next()
   local record = cmsgpack.pack(wire.Undelivered{
     id = id, stamp = stamp, run_id = run_id, event = envelope.event, payload = envelope.payload,
-    reason = reason, detail = detail,
+    reason = reason, detail = detail, state = state or "",
   })
   redis.call("HSET", keys.undelivered, id, stamp .. record)
   index.add(BUCKET, stamp .. id)
