@@ -58,6 +58,7 @@ from queuety_async.model.job_records import (
 from queuety_async.model.records import (
     Artifact,
     Chunk,
+    Interrupted,
     MachineCount,
     MachineRow,
     MachineStatus,
@@ -95,6 +96,7 @@ __all__ = [
     "Durability",
     "EventRejected",
     "HandlerStats",
+    "Interrupted",
     "InvalidCursor",
     "InvalidValue",
     "Job",

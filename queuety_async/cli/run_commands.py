@@ -148,7 +148,8 @@ class RunCommands:
             async with contextlib.aclosing(items):
                 async for item in items:
                     if isinstance(item, Chunk):
-                        words: list[object] = ["chunk", item.text]
+                        content = [item.text] if item.kind == "text" else [item.kind, item.value]
+                        words: list[object] = ["chunk", *content]
                     else:
                         words = [item.created_at, item.event, item.state_name, event_detail(item)]
                     output.show(item, "  ".join(output.as_text(each) for each in words if each))

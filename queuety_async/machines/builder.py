@@ -38,6 +38,7 @@ class OnOptions(TypedDict, total=False):
     overwrite: str | Iterable[str]
     schema: type | None
     append_to: str | None
+    update: Any
     interrupt: bool
     require_visit: bool
 
@@ -109,11 +110,12 @@ class MachineBuilder(Builder):
         overwrite: str | Iterable[str] = (),
         schema: type | None = None,
         append_to: str | None = None,
+        update: Any = None,
         interrupt: bool = False,
         require_visit: bool = False,
         **unknown: Any,
     ) -> tuple[Transition, bool]:
-        """Also says whether its guard reads the payload."""
+        """Also says whether its guard or update reads the payload."""
         for option in unknown:
             hint = checks.near_match(option, OnOptions.__annotations__)
             raise DefinitionError(f"a transition has no option {option!r}.{hint}")
@@ -126,6 +128,7 @@ class MachineBuilder(Builder):
             raise DefinitionError(f"{event!r} is either merged or appended; give one of the two.")
         condition = guard if isinstance(guard, Condition) else None
         python = None if guard is None or condition is not None else self._handler("guard", guard)
+        updater = None if update is None else self._handler("update", update)
         validator = (
             None if schema is None else self._runtime.registry.use("schema", schema, self.name)
         )
@@ -139,16 +142,18 @@ class MachineBuilder(Builder):
             label=None if condition is None else condition.label,
             schema=validator.name if validator else None,
             append_to=None if append_to is None else state_key(append_to, "append_to"),
+            update=updater.name if updater else None,
             interrupt=bool(interrupt),
             anywhere=anywhere,
             require_visit=bool(require_visit),
             **merge_fields(
-                bool(schema or append_to) if merge is None else merge, overwrite, repr(event)
+                bool(append_to or (schema and not update)) if merge is None else merge,
+                overwrite,
+                repr(event),
             ),
         )
-        if condition is not None:
-            return transition, condition.reads_payload
-        return transition, bool(python and python.reads_payload)
+        readers = (condition, python, updater)
+        return transition, any(each is not None and each.reads_payload for each in readers)
 
     def after(
         self,

@@ -75,6 +75,15 @@ class MachineCalls(Calls):
         """Register a guard, perhaps under another name."""
         return self._declare("guard", handler, name, {})
 
+    @overload
+    def update(self, handler: Source, /, *, name: str | None = None) -> Source: ...
+    @overload
+    def update(self, /, *, name: str | None = None) -> Callable[[Source], Source]: ...
+
+    def update(self, handler: Any = None, /, *, name: str | None = None) -> Any:
+        """Register a function for a transition's `update=`, perhaps under another name."""
+        return self._declare("update", handler, name, {})
+
     async def machine_event(
         self,
         machine_id: str,

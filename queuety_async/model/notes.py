@@ -78,7 +78,7 @@ class Transitioned(Note, tag="transitioned"):
 
     `envelope` is the id of the `Received` event, or 0.
     `merge` is "", "merge", or the quoted key of the list that the payload is appended to. A merge
-    takes only the quoted `keys`, if they are given.
+    takes only the quoted `keys`, if they are a list. The `changes` of an `update=` follow it.
     """
 
     target: str
@@ -87,7 +87,8 @@ class Transitioned(Note, tag="transitioned"):
     envelope: int
     merge: str
     payload: Fields | bool
-    keys: list[str] | None = None
+    keys: list[str] | str | None = None
+    changes: Changes | None = None
 
 
 class Enqueued(Note, tag="enqueued"):
@@ -185,11 +186,14 @@ class Record(msgspec.Struct, array_like=True):
 
 
 class ChunkPack(msgspec.Struct, array_like=True):
-    """Chunks that followed `before` events and `earlier` chunks. `index` is a branch or False."""
+    """Chunks that followed `before` events and `earlier` chunks. `index` is a branch or False.
+
+    Each of `texts` is text, or the kind and JSON of a value that was emitted.
+    """
 
     before: int
     visit: int
     attempt: int
     earlier: int
     index: int | bool
-    texts: list[str]
+    texts: list[str | tuple[str, str]]

@@ -83,9 +83,10 @@ class MachineCount(Returned, frozen=True):
 
 
 class Chunk(Returned, frozen=True):
-    """Streamed text. Chunks of a later `attempt` replace the earlier ones of the same `visit`.
+    """Something streamed. Chunks of a later `attempt` replace the earlier ones of the same `visit`.
 
-    In a timeline or trace, `partial` marks text whose attempt failed or was interrupted.
+    One from `ctx.chunk` has the `kind` "text". One from `ctx.emit` has a `value`, and empty `text`.
+    In a timeline or trace, `partial` marks one whose attempt failed or was interrupted.
     `index` is the branch, in a workflow's fan-out.
     """
 
@@ -95,6 +96,19 @@ class Chunk(Returned, frozen=True):
     cursor: str = ""
     partial: bool = False
     index: int | None = None
+    kind: str = "text"
+    value: Any = None
+
+
+class Interrupted(Returned, frozen=True):
+    """What an action had done when it was cut off.
+
+    `text` is what its latest attempt to stream had streamed. `results` has the JSON values that
+    `ctx.once` had saved, by key.
+    """
+
+    text: str
+    results: dict[str, Any]
 
 
 class TimelineEvent(Returned, frozen=True, kw_only=True):

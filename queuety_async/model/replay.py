@@ -82,6 +82,8 @@ class Replay:
                 payload = self._payload_of(note)
                 if note.merge and self.with_state:
                     self._absorb(note, self.members(payload))
+                if note.changes and self.with_state:
+                    self._change(note.changes)
                 if note.target:
                     self.state_name, self.visit = note.target, self.visit + 1
                     self.cause, self.cause_payload = note.event, payload
@@ -95,7 +97,7 @@ class Replay:
     def _absorb(self, note: notes.Transitioned, members: dict[str, Any]) -> None:
         if note.merge != "merge":
             return self._extend(codec.decode(note.merge), [members])
-        members = merged_part(members, note.keys is None or tuple(map(codec.decode, note.keys)))
+        members = merged_part(members, not note.keys or tuple(map(codec.decode, note.keys)))
         self.open_keys.update(key for key in members if self.data.get(key) is None)
         return self._assign(members)
 

@@ -19,7 +19,7 @@ ID_LENGTH = 16
 
 
 class Transition(msgspec.Struct, frozen=True, omit_defaults=True):
-    """`guard` and `schema` name Python code; `when` is a condition and `label` its text.
+    """`guard`, `schema` and `update` name Python code; `when` is a condition, `label` its text.
 
     `merge` includes the keys to `overwrite`. Its default is what format 1 meant. If no code or
     key would get a payload, it is `blind`.
@@ -40,6 +40,11 @@ class Transition(msgspec.Struct, frozen=True, omit_defaults=True):
     merge: Merge = True
     require_visit: bool = False
     blind: bool = False
+    update: str | None = None
+
+    @property
+    def needs_code(self) -> bool:
+        return bool(self.guard or self.schema or self.update)
 
 
 class FilledJob(msgspec.Struct, frozen=True):
@@ -154,7 +159,7 @@ class Definition(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
             for event, candidates in by_event.items():
                 first = candidates[min(candidates)]
                 plain = not any(each.when or each.interrupt for each in candidates.values())
-                if plain and (first.guard or first.schema):
+                if plain and first.needs_code:
                     found.setdefault(state.name, {})[event] = list(candidates)
         return found
 

@@ -82,8 +82,8 @@ class Narration(Replay):
                 fields = {"event": "machine_started", "input": self._shown_state()}
             case notes.Migrated():
                 version, digest = self.definition.version, self.definition.hash
-                output = {"definition_version": version, "definition_hash": digest}
-                fields = {"event": "machine_migrated", "output": output}
+                pinned = {"definition_version": version, "definition_hash": digest}
+                fields = {"event": "machine_migrated", "output": pinned}
             case notes.Received():
                 fields = {"event": "event_received", "event_name": note.event}
                 if not isinstance(note.payload, bool):
@@ -99,7 +99,9 @@ class Narration(Replay):
                 return [{"event": "guard_started", **guard}, ending | guard]
             case notes.Transitioned():
                 name, source = note.name or note.event, self.state_name
-                output = {"from": source, "to": note.target or source, "name": name}
+                output: dict[str, Any] = {"from": source, "to": note.target or source, "name": name}
+                if note.changes:
+                    output["updates"] = note.changes.as_output()
                 fields = {"event": "transitioned", "event_name": note.event}
                 fields |= {"transition_name": name, "output": output | {"event": note.event}}
                 fields["context"] = {"cause": note.envelope} if note.envelope else None

@@ -18,6 +18,8 @@ FIELDS: dict[str, tuple[str, ...]] = {
     "attempt": (ACTION,),  # The last attempt that failed.
     "failures": (ACTION, RESTART),  # Those that count towards `max_attempts`.
     "streamed": (ACTION,),  # The last attempt that wrote a chunk.
+    "streamed_from": (ACTION,),  # The number of chunks before its first.
+    "hushed": (ACTION,),  # Until when its writes wait for an interrupt (interruptions.lua).
     "fan": (ACTION,),  # The open fan-out (fans.lua).
     "timers": (VISIT, RUN),  # Those of this visit, soonest first (visit_timers.lua).
     "deadline": (VISIT, RUN),  # A workflow's `must_complete_within`.

@@ -25,6 +25,7 @@ from queuety_async.kernel.runtime import Runtime, Startable
 from queuety_async.model import checks, ids, values
 from queuety_async.model.errors import AttemptStopped, InvalidValue, MachineNotFound
 from queuety_async.model.policy import Cost, Need, cost_units, fill, group_budget
+from queuety_async.model.records import Interrupted
 from queuety_async.model.table import Definition
 from queuety_async.store.operations.messages import Effect, Listener
 from queuety_async.store.shard import Shard
@@ -56,7 +57,9 @@ class Writer(Protocol):
 
 
 class Context(Generic[Deps]):
-    """`kind` is "action", "guard" or "job". For a job, `run_id` is the job's id and `visit` 0.
+    """`kind` is "action", "guard", "update" or "job". A job's `run_id` is its id, its `visit` 0.
+
+    `interrupted` is what an action had done, if this transition or the last one cut it off.
 
     Annotate it as `Context[YourDeps]` to give `deps` a type.
     """
@@ -75,6 +78,7 @@ class Context(Generic[Deps]):
         idempotency_key: str = "",
         carrier: str | None = None,
         definition: Definition | None = None,
+        interrupted: Interrupted | None = None,
     ) -> None:
         self.kind = kind
         self.handler = handler
@@ -84,6 +88,7 @@ class Context(Generic[Deps]):
         self.attempt = attempt
         self.idempotency_key = idempotency_key
         self.carrier = carrier
+        self.interrupted = interrupted
         self.deps: Deps = runtime.deps
         self._runtime = runtime
         self._store = runtime.store
@@ -99,7 +104,7 @@ class Context(Generic[Deps]):
 
     def _attempt(self, call: str, in_run: bool = False) -> Writer:
         if self._writer is None:
-            raise InvalidValue(f"ctx.{call} is not for guards: they may run more than once.")
+            raise InvalidValue(f"ctx.{call} is not for {self.kind}s: they may run more than once.")
         if self._outputs.is_closed:
             raise AttemptStopped(f"ctx.{call} was called after its attempt had ended.")
         if in_run and self.kind == "job":
@@ -236,6 +241,13 @@ class Context(Generic[Deps]):
             raise InvalidValue(f"a chunk is a string, not {checks.shown(text)}.")
         values.encode(text, "a chunk")
         await self._attempt("chunk", in_run=True).record("chunk", text)
+
+    async def emit(self, kind: str, value: Any) -> None:
+        """Stream a JSON value, in order with the text of `chunk`. Readers tell it by its `kind`."""
+        if checks.name(kind, "the kind of an emitted value") == "text":
+            raise InvalidValue("the kind 'text' is that of ctx.chunk; give ctx.emit another.")
+        stored = values.encode(value, "an emitted value")
+        await self._attempt("emit", in_run=True).record("chunk", stored, kind)
 
     async def put_artifact(
         self, key: str, content: Any, kind: str = "json", metadata: Any = None

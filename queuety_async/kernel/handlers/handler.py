@@ -12,13 +12,13 @@ from queuety_async.model import checks, codec, values
 from queuety_async.model.errors import DefinitionError, InvalidValue
 from queuety_async.model.policy import Policy, check_resources, to_policy
 
-Kind: TypeAlias = Literal["action", "guard", "schema", "job"]
+Kind: TypeAlias = Literal["action", "guard", "update", "schema", "job"]
 
 # No name can hold it.
 USE_MARK = "\x1f"
 MACHINE_PARAMETERS = ("state", "event", "event_payload", "payload", "ctx")
 _PARAMETERS = (*MACHINE_PARAMETERS, "item", "index", "aggregate")
-_METHODS = {"action": "handle", "guard": "allows"}
+_METHODS = {"action": "handle", "guard": "allows", "update": "handle"}
 
 
 class Mismatch(InvalidValue):
@@ -79,7 +79,7 @@ class Runnable(Code):
 
 
 class Handler(Runnable):
-    """An action, step or guard: a function, or a class that is built afresh for each call."""
+    """An action, step, guard or update: a function, or a class that is built for each call."""
 
     def __init__(self, kind: Kind, name: str, source: Any, options: Mapping[str, Any]) -> None:
         super().__init__(kind, name, source)

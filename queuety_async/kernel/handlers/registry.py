@@ -30,7 +30,7 @@ class Registry:
                 f"once, at the top of a module, and rename one{_renaming(code.kind)}."
             )
         self.by_label[code.label] = self._by_source[code.kind, _identity(code.source)] = code
-        self.can_judge |= code.kind in ("guard", "schema")
+        self.can_judge |= code.kind in ("guard", "update", "schema")
         return code
 
     def declare(
@@ -104,6 +104,8 @@ def code_for_transitions(transitions: Iterable[Transition], definition: str) -> 
     for each in transitions:
         if each.guard:
             labels.add(label("guard", each.guard, definition))
+        if each.update:
+            labels.add(label("update", each.update, definition))
         if each.schema:
             labels.add(label("schema", each.schema, definition))
     return sorted(labels)

@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, nullcontext
 
 from queuety_async.kernel.runtime import Runtime
-from queuety_async.model import checks
+from queuety_async.model import checks, codec
 from queuety_async.model.errors import InvalidCursor, NotFound, RunNotFound
 from queuety_async.model.limits import RECORDS_A_CHECKPOINT
 from queuety_async.model.notes import Note, Snapshot, event_count
@@ -189,6 +189,9 @@ def _unpacked(page: HistoryPage, skipped: int) -> Iterator[tuple[int, Chunk]]:
     """The chunks that follow the first `skipped`, each with the number of events before it."""
     for pack in page.chunks:
         index, seen = None if pack.index is False else pack.index, max(0, skipped - pack.earlier)
-        for number, text in enumerate(pack.texts[seen:], pack.earlier + seen + 1):
-            cursor = f"{pack.before}.{number}"
-            yield pack.before, Chunk(text, pack.visit, pack.attempt, cursor, index=index)
+        for number, stored in enumerate(pack.texts[seen:], pack.earlier + seen + 1):
+            place = pack.visit, pack.attempt, f"{pack.before}.{number}", False, index
+            if isinstance(stored, str):
+                yield pack.before, Chunk(stored, *place)
+            else:
+                yield pack.before, Chunk("", *place, stored[0], codec.decode(stored[1]))

@@ -1,8 +1,9 @@
-"""Answer the kernel's questions: run the Python guards and schemas of candidate transitions."""
+"""Answer the kernel's questions: run the guards, schemas and updates of candidate transitions."""
 
 import asyncio
 import contextlib
 import inspect
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -12,13 +13,16 @@ from queuety_async.kernel.handlers.handler import Handler, Kind, Mismatch, Schem
 from queuety_async.kernel.handlers.invoking import through_middleware
 from queuety_async.kernel.handlers.isolation import within
 from queuety_async.kernel.handlers.registry import code_for_transitions
+from queuety_async.kernel.runs import remains
 from queuety_async.kernel.runtime import Runtime
-from queuety_async.model import checks, codec, values
+from queuety_async.model import checks, codec, indexing, values
 from queuety_async.model.codec import Fields
 from queuety_async.model.enums import RejectReason
 from queuety_async.model.errors import InvalidValue
 from queuety_async.model.merging import merged_part, protected_key
+from queuety_async.model.records import Interrupted
 from queuety_async.model.table import Definition, Transition
+from queuety_async.model.updates import Changes, checked_updates, to_changes
 from queuety_async.store.operations.messages import Verdict
 from queuety_async.store.operations.views import Question
 from queuety_async.store.shard import Shard
@@ -43,6 +47,11 @@ def rejecting(question: Question, reason: RejectReason, detail: str) -> Verdict:
     return Verdict(question.view.rev, question.envelope, [], reason=reason, detail=detail)
 
 
+def _wanting(question: Question, state: bool, remains: bool = False) -> Verdict:
+    """No run is at this rev, so the question comes again, now with what is wanted."""
+    return Verdict(-1, question.envelope, [], needs_state=state, needs_remains=remains)
+
+
 async def judge(runtime: Runtime, shard: Shard, question: Question) -> Verdict:
     view = question.view
     definition = await runtime.definition(shard, view.definition)
@@ -55,17 +64,18 @@ async def judge(runtime: Runtime, shard: Shard, question: Question) -> Verdict:
         if (transition.guard and not guard) or (transition.schema and not schema):
             raise LacksCode(code_for_transitions(candidates, definition.name))
         if guard and guard.reads_state and not view.parts:
-            # No run is at this rev, so the question comes again, now with the state.
-            return Verdict(-1, question.envelope, [], needs_state=True)
+            return _wanting(question, state=True)
         try:
             payload = question.payload
             if schema:
                 payload = validated = runtime.clean_context.copy().run(_validate, schema, payload)
-            allowed = not guard or await _allows(runtime, guard, transition, question, payload)
+            allowed = not guard or await ask_guard(
+                runtime, guard, _offered(guard, transition, question, payload), view.id, view.visit
+            )
         except BaseException as error:
             if failures.is_from_outside(error):
                 raise
-            verdict = _reject_for(error, transition, question, guards)
+            verdict = _reject_for(error, transition.guard or transition.schema, question, guards)
             break
         if guard or transition.label:
             guards.append((transition.guard or transition.label, allowed))
@@ -74,11 +84,55 @@ async def judge(runtime: Runtime, shard: Shard, question: Question) -> Verdict:
             verdict = Verdict(view.rev, question.envelope, guards, number)
             if question.owned and (key := _protected_key(transition, question)):
                 verdict = rejecting(question, RejectReason.PROTECTED_KEY, key)
+            elif transition.update:
+                verdict = await _with_update(runtime, shard, definition, question, verdict, payload)
             break
     refused = ", ".join(each[0] for each in guards)
     verdict = verdict or rejecting(question, RejectReason.GUARD_REFUSED, refused)
     verdict.guards, verdict.payload = guards, validated
     return verdict
+
+
+async def _with_update(
+    runtime: Runtime,
+    shard: Shard,
+    definition: Definition,
+    question: Question,
+    verdict: Verdict,
+    payload: Fields,
+) -> Verdict:
+    """The verdict with the changes of the transition that it chose, or else a rejection."""
+    view, interrupted = question.view, None
+    transition = definition.by_name[view.state_name].transitions[verdict.choice or 0]
+    update = find_handler(runtime, "update", transition.update or "", definition)
+    cuts_off = transition.interrupt and view.action_pending and question.envelope != 0
+    if cuts_off and update.takes_ctx and question.remains:
+        interrupted = await remains.read(shard, view.id, question.remains)
+    lacks_remains = cuts_off and update.takes_ctx and not interrupted
+    if lacks_remains or (update.reads_state and not view.parts):
+        return _wanting(question, bool(view.parts) or update.reads_state, lacks_remains)
+    try:
+        offered = _offered(update, transition, question, payload)
+        returned = await _call(runtime, update, offered, view.id, view.visit, interrupted)
+        changes = _to_changes(returned, f"the result of {update.title}", definition)
+    except BaseException as error:
+        if failures.is_from_outside(error):
+            raise
+        verdict = _reject_for(error, update.name, question, verdict.guards)
+    else:
+        if not transition.merge:
+            changes.append_what_only_grew(lambda: view.data)
+        verdict.updates = {f"{view.state_name}\n{verdict.choice}": changes}
+    verdict.progress = question.remains.progress if question.remains else None
+    return verdict
+
+
+def _to_changes(returned: Any, what: str, definition: Definition) -> Changes:
+    if not isinstance(returned, Mapping):
+        returned = {} if returned is None else values.as_object(returned, what)
+    changes = to_changes(checked_updates(returned, what, ()), what)
+    indexing.check_fields(definition, changes.assign + changes.extend, what)
+    return changes
 
 
 def _protected_key(transition: Transition, question: Question) -> str | None:
@@ -102,12 +156,12 @@ async def judge_within(
 
 
 def _reject_for(
-    error: BaseException, transition: Transition, question: Question, guards: list[tuple[Any, ...]]
+    error: BaseException, code: str | None, question: Question, guards: list[tuple[Any, ...]]
 ) -> Verdict:
     if isinstance(error, Mismatch) and error.parameter == "event_payload":
         return rejecting(question, RejectReason.INVALID_PAYLOAD, str(error))
     described = failures.describe(error)
-    guards.append((transition.guard or transition.schema, False, codec.text(described)))
+    guards.append((code, False, codec.text(described)))
     detail = f"{described['class']}: {described['message']}"
     return rejecting(question, RejectReason.GUARD_FAILED, detail)
 
@@ -130,37 +184,48 @@ def to_answer(returned: object) -> bool:
     return bool(returned)
 
 
-async def _allows(
-    runtime: Runtime, guard: Handler, transition: Transition, question: Question, payload: Fields
-) -> bool:
-    view = question.view
-    offered = {
-        "state": codec.public_state(view.data) if guard.reads_state else None,
+def _offered(
+    handler: Handler, transition: Transition, question: Question, payload: Fields
+) -> dict[str, Any]:
+    return {
+        "state": codec.public_state(question.view.data) if handler.reads_state else None,
         "event": question.event,
         "event_payload": codec.from_fields(payload),
         "payload": codec.decode(transition.guard_payload),
     }
-    return await ask_guard(runtime, guard, offered, view.id, view.visit)
 
 
 async def ask_guard(
     runtime: Runtime, guard: Handler, offered: dict[str, Any], run_id: str, visit: int
 ) -> bool:
-    """It runs in a clean context, also in a sender, whose trace it continues."""
+    return to_answer(await _call(runtime, guard, offered, run_id, visit))
+
+
+async def _call(
+    runtime: Runtime,
+    handler: Handler,
+    offered: dict[str, Any],
+    run_id: str,
+    visit: int,
+    interrupted: Interrupted | None = None,
+) -> Any:
+    """A guard or update runs in a clean context, also in a sender, whose trace it continues."""
     carrier = runtime.carrier()
 
     async def call(arguments: dict[str, Any]) -> Any:
-        answer = guard.function()(**arguments)
+        answer = handler.function()(**arguments)
         return await answer if inspect.isawaitable(answer) else answer
 
-    async def ask() -> bool:
-        arguments = guard.arguments(offered)
-        if not (guard.takes_ctx or runtime.middleware):
-            return to_answer(await call(arguments))
+    async def ask() -> Any:
+        arguments = handler.arguments(offered)
+        if not (handler.takes_ctx or runtime.middleware):
+            return await call(arguments)
         place: dict[str, Any] = {"run_id": run_id, "visit": visit, "carrier": carrier}
-        ctx = Context(runtime, None, kind="guard", handler=guard.name, **place)
-        if guard.takes_ctx:
+        ctx = Context(
+            runtime, None, kind=handler.kind, handler=handler.name, interrupted=interrupted, **place
+        )
+        if handler.takes_ctx:
             arguments["ctx"] = ctx
-        return to_answer(await through_middleware(runtime, ctx, partial(call, arguments)))
+        return await through_middleware(runtime, ctx, partial(call, arguments))
 
     return await within(runtime.clean_context.copy(), ask())

@@ -20,6 +20,7 @@ from queuety_async.store.operations.messages import (
     TaggedReply,
     Verdict,
 )
+from queuety_async.store.operations.views import Remains
 from queuety_async.store.shard import Shard
 from queuety_async.store.transport.batch import Operation
 
@@ -52,6 +53,7 @@ class ActionInput(TaggedReply, tag="loaded"):
     events: int
     entered_ms: int
     cancelling: bool
+    remains: Remains | None = None
 
     @property
     def data(self) -> str:
@@ -135,6 +137,7 @@ class Failure(msgspec.Struct, omit_defaults=True):
 
 
 Loading: TypeAlias = ActionInput | Held | Stale
+Recording: TypeAlias = Fenced | Held
 Completion: TypeAlias = Fenced | Rejection | Asked | NotAList | TooLarge
 Judging: TypeAlias = Committed | LeaseLost | Asked
 
@@ -144,7 +147,7 @@ _read_loaded = msgspec.msgpack.Decoder(ActionInput).decode
 
 _LOAD = Operation[Loading]("load_action", Loading, routes=True, retries_forever=True)
 _HOLD = Operation[Fenced]("hold_action", Fenced, routes=True, retries_forever=True)
-_RECORD = Operation[Fenced]("record_attempt", Fenced, routes=True, retries_forever=True)
+_RECORD = Operation[Recording]("record_attempt", Recording, routes=True, retries_forever=True)
 _COMPLETE = Operation[Completion]("complete_action", Completion, routes=True, retries_forever=True)
 _FAIL = Operation[Fenced]("fail_action", Fenced, routes=True, retries_forever=True)
 _JUDGE = Operation[Judging]("judge_run", Judging, routes=True, retries_forever=True)
@@ -170,7 +173,7 @@ def hold(shard: Shard, attempt: Attempt) -> Future[Fenced]:
     return shard.call(_HOLD, (attempt,), shard.keys.run(attempt.id), (attempt.lane,))
 
 
-def record(shard: Shard, attempt: Attempt, kind: str, *parts: str) -> Future[Fenced]:
+def record(shard: Shard, attempt: Attempt, kind: str, *parts: str) -> Future[Recording]:
     return shard.call(_RECORD, (attempt, kind, *parts), shard.keys.run_with_chunks(attempt.id))
 
 

@@ -46,7 +46,7 @@ def _candidate(machine: str, number: int, transition: Transition) -> dict[str, A
             name=transition.name,
             when=transition.when,
             label=transition.label,
-            python=bool(transition.guard or transition.schema),
+            python=transition.needs_code,
             schema=bool(transition.schema),
             overwrite={codec.quoted(key): True for key in transition.overwrite},
             append_to=transition.append_to and codec.quoted(transition.append_to),

@@ -56,7 +56,11 @@ class Start(msgspec.Struct, omit_defaults=True, gc=False):
 
 
 class Verdict(msgspec.Struct, omit_defaults=True):
-    """The answer to a `Question`. Each of `guards` is (name, allowed) or (name, False, error)."""
+    """The answer to a `Question`. Each of `guards` is (name, allowed) or (name, False, error).
+
+    `updates` has what each `update=` returned, under "state\\nnumber" of its transition.
+    `progress` is that of the `Remains` which they read.
+    """
 
     rev: int
     envelope: int
@@ -66,6 +70,9 @@ class Verdict(msgspec.Struct, omit_defaults=True):
     reason: RejectReason | None = None
     detail: str | None = None
     needs_state: bool = False
+    needs_remains: bool = False
+    updates: dict[str, Changes] | None = None
+    progress: str | None = None
 
 
 class Migration(msgspec.Struct, omit_defaults=True):

@@ -57,6 +57,21 @@ class RunView(msgspec.Struct, array_like=True, gc=False):
         return self.status in ENDED
 
 
+class Remains(msgspec.Struct, array_like=True):
+    """What an action leaves when it is cut off (`interruptions.lua`).
+
+    The chunks of the last `attempt` that streamed lie between the two counts. `saved` has the keys
+    and JSON of its `once` results.
+    """
+
+    visit: int
+    attempt: int
+    chunks_before: int
+    chunks_after: int
+    saved: list[str]
+    progress: str
+
+
 class Question(msgspec.Struct, array_like=True):
     """Which of the transitions with these `numbers` takes the event? Only Python can say.
 
@@ -70,3 +85,4 @@ class Question(msgspec.Struct, array_like=True):
     envelope: int
     numbers: list[int]
     owned: Fields = []
+    remains: Remains | None = None

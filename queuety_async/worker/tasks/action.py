@@ -1,15 +1,17 @@
 """An attempt of a state's action."""
 
+import asyncio
 from collections.abc import Mapping
 from typing import Any
 
 from queuety_async.kernel.handlers.context import Context
 from queuety_async.kernel.handlers.handler import Handler, label
 from queuety_async.kernel.handlers.outputs import Outputs
-from queuety_async.kernel.runs import statuses, verdicts
+from queuety_async.kernel.runs import remains, statuses, verdicts
 from queuety_async.model import codec, indexing, limits, policy, rejections
 from queuety_async.model.enums import RejectReason
 from queuety_async.model.errors import LimitExceeded, Permanent
+from queuety_async.model.records import Interrupted
 from queuety_async.model.table import Action, Definition
 from queuety_async.store.operations import actions, runs
 from queuety_async.store.operations.actions import (
@@ -26,6 +28,8 @@ from queuety_async.store.task_names import RunTask
 from queuety_async.worker.tasks.attempt import Work
 from queuety_async.worker.tasks.results import to_result
 
+_HELD_SECONDS = 0.02
+
 
 class ActionWork(Work):
     handler: Handler
@@ -37,6 +41,7 @@ class ActionWork(Work):
     action: Action
     quiet = False
     branch: int | None = None
+    interrupted: Interrupted | None = None
 
     async def perform(self) -> None:
         self.run_id, self.fencing_token = self.run_task.run_id, self.run_task.fencing_token or 0
@@ -73,6 +78,8 @@ class ActionWork(Work):
         if handler.reads_state and not self.loaded.parts:
             state = await statuses.read_state(self.shard, self.run_id, self.loaded.visit, None)
             self.loaded.parts = [state]
+        if self.loaded.remains and handler.takes_ctx:
+            self.interrupted = await remains.read(self.shard, self.run_id, self.loaded.remains)
         self.handler, self.policy = handler, handler.policy
         return await self.attempt()
 
@@ -109,6 +116,7 @@ class ActionWork(Work):
             idempotency_key=f"{self.run_id}.v{self.loaded.visit}",
             carrier=self.loaded.carrier or None,
             definition=self.definition,
+            interrupted=self.interrupted,
         )
 
     def linger(self) -> None:
@@ -123,7 +131,9 @@ class ActionWork(Work):
     async def record(self, kind: str, *parts: str) -> None:
         if kind == "once":
             parts = (parts[0], self.once_field(parts[1]))
-        self.check_written(await actions.record(self.shard, self.fence(), kind, *parts))
+        while type(reply := await actions.record(self.shard, self.fence(), kind, *parts)) is Held:
+            await asyncio.sleep(_HELD_SECONDS)
+        self.check_written(reply)
 
     async def recall(self, key: str) -> str | None:
         return await runs.side_field(self.shard, self.run_id, self.once_field(key))

@@ -15,13 +15,14 @@ local function fire(run)
   end
   if timer.target then
     local busy = run.status == "running"
+    local remains = busy and not runs.row(run).generated and use("interruptions").remains(run)
     if busy then
       lifecycle.revoke_action(run, "timeout")
     end
     if timer.interrupt or (busy and not runs.row(run).generated) then
       lifecycle.cancel_children(run)
     end
-    transitions.take(run, { event = "timeout", payload = {} }, timer.target)
+    transitions.take(run, { event = "timeout", payload = {}, remains = remains }, timer.target)
   end
 end
 

@@ -167,7 +167,8 @@ function lifecycle.retry(run)
   end
 end
 
--- Begin a new visit. The envelope is what the state's action will be told caused it.
+-- Begin a new visit. The envelope is what the state's action will be told caused it, and has
+-- the `remains` of an action that it cut off (interruptions.lua).
 function lifecycle.enter(run, state, envelope)
   run.state_name, run.row, run.visit, run.entered = state, nil, run.visit + 1, batch.now
   clear(run, "visit_ends")
@@ -177,6 +178,7 @@ function lifecycle.enter(run, state, envelope)
   end
   if runs.row(run).action then
     run.writes.cause = cmsgpack.pack(envelope.event, envelope.payload, envelope.carrier or "")
+      .. (envelope.remains and cmsgpack.pack(envelope.remains) or "")
   end
   lifecycle.arrive(run)
 end

@@ -13,7 +13,8 @@ local room
 -- is nil and it is large: the worker asks again for what it needs.
 function action_inputs.read(run, with_state)
   local more = run.more
-  local event, payload, carrier = cmsgpack.unpack(redis.call("HGET", run.key, "cause") or "")
+  local cause = redis.call("HGET", run.key, "cause") or ""
+  local event, payload, carrier, remains = cmsgpack.unpack(cause)
   if with_state == nil then
     with_state = not runs.is_large(run)
   end
@@ -24,6 +25,7 @@ function action_inputs.read(run, with_state)
     event = event or "", payload = documents.whole_payload(run, payload or {}),
     carrier = carrier or "",
     events = run.events, entered_ms = run.entered, cancelling = more.aborting ~= nil,
+    remains = remains,
   }
 end
 

@@ -23,8 +23,10 @@ return attempts.fenced(function(run, attempt, failure)
   elseif failure.delay_ms then
     use("tasks").delay(row.action.lane, runs.ref(run), batch.now + failure.delay_ms)
   elseif row.on_error then
+    local envelope = { event = "error", payload = failure.error_fields }
+    envelope.remains = not row.generated and use("interruptions").remains(run)
     lifecycle.close_action(run)
-    use("transitions").take(run, { event = "error", payload = failure.error_fields }, row.on_error)
+    use("transitions").take(run, envelope, row.on_error)
   else
     lifecycle.fail(run, failure.error)
   end

@@ -1,12 +1,16 @@
--- Write something while an attempt runs: its start, and at most one of a chunk of text, a
+-- Write something while an attempt runs: its start, and at most one of a chunk, a
 -- result that `once` remembers for this visit, or an artifact.
 --
 -- Reply  {"committed"}, {"stale"} or {"lease_lost"}
+--        {"held"}  an interrupt is being worked out (interruptions.lua); nothing written, ask again
 local attempts, runs = use("attempts"), use("runs")
 local kinds = { start = function() end }
 
-function kinds.chunk(run, attempt, text)
-  use("chunks").add(run, attempt, text)
+function kinds.chunk(run, attempt, content, kind)
+  if not attempt.branch and run.more.streamed ~= attempt.number then
+    run.more.streamed_from = run.more.chunks
+  end
+  use("chunks").add(run, attempt, kind and { kind, content } or content)
   run.more.streamed = not attempt.branch and attempt.number or nil
 end
 
@@ -26,6 +30,8 @@ return function(attempt, kind, ...)
   local run, refusal = attempts.open(attempt)
   if not run then
     return { refusal }
+  elseif run.more.hushed and run.more.hushed > use("batch").now and kind ~= "start" then
+    return { "held" }
   end
   attempts.begin(run, attempt)
   kinds[kind](run, attempt, ...)

@@ -1,9 +1,8 @@
 -- Choose and take a transition for one envelope.
 --
--- Python guards and schemas cannot run here, nor can a contested merge (payloads.lua) be judged.
--- Where one is needed, the result is a question, and the caller comes back with a verdict:
--- {rev, envelope, choice, payload, guards, reason, detail, needs_state}. A verdict counts only
--- while the run is at the `rev` that it was worked out for.
+-- Python guards, schemas and updates cannot run here, nor can a contested merge (payloads.lua) be
+-- judged. Where one is needed, the result is a question, and the caller comes back with Python's
+-- `Verdict`. That counts only while the run is at the `rev` that it was worked out for.
 local lifecycle, runs, timeline = use("lifecycle"), use("runs"), use("timeline")
 local transitions = {}
 
@@ -67,7 +66,7 @@ local function choose(run, envelope, candidates)
 end
 
 -- Move to `target`, or stay in this visit if there is none. The rest is for the note.
-function transitions.take(run, envelope, target, name, merge, noted_payload, merged_keys)
+function transitions.take(run, envelope, target, name, merge, noted_payload, merged_keys, changes)
   local aborting = run.more.aborting
   if aborting and not use("rows").find(run.definition, target).unskippable then
     target, run.more.aborting = aborting, nil
@@ -75,7 +74,8 @@ function transitions.take(run, envelope, target, name, merge, noted_payload, mer
   timeline.note_unless(runs.row(run).generated, run, wire.Transitioned{
     target = target or "", event = envelope.event, name = name or "",
     envelope = envelope.number or 0, merge = merge or "",
-    payload = noted_payload or envelope.payload, keys = merged_keys,
+    payload = noted_payload or envelope.payload, keys = merged_keys or changes and "",
+    changes = changes,
   })
   run.rev = run.rev + 1
   if target then
@@ -89,11 +89,16 @@ end
 -- whether the user's code is needed. If a schema passed the payload, the envelope has it as
 -- `validated`.
 function transitions.try(run, envelope, candidates, verdict)
-  local chosen, outcome, reason, detail
+  local chosen, outcome, reason, detail, changes
   local current = verdict and verdict.rev == run.rev
+    and (not verdict.progress or verdict.progress == use("interruptions").progress(run))
   if current and (not envelope.queued or verdict.envelope == envelope.number) then
     envelope.validated = verdict.payload
     chosen, outcome, reason, detail = follow_verdict(run, envelope, candidates, verdict)
+    changes = chosen and verdict.updates and use("updates").of(verdict, run.state_name, chosen)
+    if verdict.progress then
+      run.more.hushed = nil
+    end
   else
     chosen, outcome, reason, detail = choose(run, envelope, candidates)
   end
@@ -102,6 +107,14 @@ function transitions.try(run, envelope, candidates, verdict)
   end
   local received, merge, merged_keys = envelope.payload, "", nil
   envelope.payload = envelope.validated or received
+  if changes then
+    local merged = may_merge(envelope, chosen) and use("payloads").merged_part(envelope, chosen)
+    detail = use("updates").refusal(run, changes, merged or {})
+    if detail then
+      envelope.payload = received
+      return "rejected", "invalid_payload", detail
+    end
+  end
   if chosen.append_to or may_merge(envelope, chosen) then
     merge, merged_keys, reason = use("payloads").absorb(run, envelope, chosen)
     if not merge then
@@ -111,16 +124,22 @@ function transitions.try(run, envelope, candidates, verdict)
   elseif chosen.blind and received[1] and not envelope.own then
     use("batch").tell("unseen", chosen.blind .. "\n" .. envelope.event)
   end
+  if changes then
+    use("data").change(run, changes)
+  end
   if chosen.interrupt and not envelope.own then
+    envelope.remains = run.status == "running" and use("interruptions").remains(run) or nil
     lifecycle.revoke_action(run, envelope.event)
     lifecycle.cancel_children(run)
   end
   local just_noted = not (envelope.queued or envelope.apart or envelope.own and envelope.validated)
-  transitions.take(run, envelope, chosen.target, chosen.name, merge, just_noted, merged_keys)
+  local target, name = chosen.target, chosen.name
+  transitions.take(run, envelope, target, name, merge, just_noted, merged_keys, changes)
   return "applied"
 end
 
--- What Python's `Question` decodes. A large state is left out until a verdict `needs_state`.
+-- What Python's `Question` decodes. A large state is left out until a verdict `needs_state`,
+-- and what the action has done until one `needs_remains`.
 function transitions.question(run, envelope, numbers, verdict)
   local documents, owned = use("documents"), {}
   local with_state = not runs.is_large(run) or (verdict and verdict.needs_state)
@@ -131,9 +150,14 @@ function transitions.question(run, envelope, numbers, verdict)
       owned[#owned + 1] = documents.value(run, key)
     end
   end
+  local remains
+  if verdict and verdict.needs_remains and run.status == "running" then
+    remains = use("interruptions").remains(run)
+    use("interruptions").hush(run.id)
+  end
   return wire.Question{
     view = view, event = envelope.event, payload = documents.whole_payload(run, envelope.payload),
-    envelope = envelope.number or 0, numbers = numbers, owned = owned,
+    envelope = envelope.number or 0, numbers = numbers, owned = owned, remains = remains,
   }
 end
 

@@ -21,6 +21,8 @@ local function merged_part(envelope, transition)
   return fields
 end
 
+payloads.merged_part = merged_part
+
 -- Returns the contested keys, or nil if there are none.
 function payloads.contested(run, envelope, transition)
   if envelope.child or transition.schema then

@@ -1,0 +1,36 @@
+-- What an action that is being cut off leaves behind, for `ctx.interrupted`.
+--
+-- An `update=` reads it before the transition commits, while the attempt still runs. So that it
+-- misses nothing, the attempt's writes wait meanwhile (`run.more.hushed`, in record_attempt.lua),
+-- and a verdict counts only if the action's `progress` is as it was read.
+local batch, runs = use("batch"), use("runs")
+local interruptions = {}
+-- The longest that a sender who never comes back can hold up the attempt.
+local HUSH_MS = 2000
+
+function interruptions.progress(run)
+  return (run.more.chunks or 0) .. " " .. (run.more.once or 0)
+end
+
+-- What Python's `Remains` decodes. The chunks stay where they are, and it says where that is.
+function interruptions.remains(run)
+  local more, saved = run.more, {}
+  for _, field in ipairs(use("rosters").members(run, "once")) do
+    saved[#saved + 1] = string.sub(field, #"once:" + 1)
+    saved[#saved + 1] = runs.side_get(run, field)
+  end
+  return wire.Remains{
+    visit = run.visit, attempt = more.streamed or 0, chunks_before = more.streamed_from or 0,
+    chunks_after = more.streamed and more.chunks or 0, saved = saved,
+    progress = interruptions.progress(run),
+  }
+end
+
+-- The run that a question is about is not saved, so this loads it afresh.
+function interruptions.hush(id)
+  local run = runs.load(id)
+  run.more.hushed = batch.now + HUSH_MS
+  runs.save(run)
+end
+
+return interruptions
