@@ -1,0 +1,1 @@
+"""Other libraries, each joined by public calls and installed as an extra."""
