@@ -24,17 +24,21 @@ from queuety_async.machines.kind import MACHINES
 from queuety_async.model import checks, limits
 from queuety_async.model.checks import Duration
 from queuety_async.model.errors import ConfigurationError
+from queuety_async.store.archive.objects import check_place
 from queuety_async.store.background import forever, stop, to_the_end
 from queuety_async.store.connection.credentials import Provider, check_provider
 from queuety_async.store.connection.server import Server
 from queuety_async.store.connection.urls import locate
 from queuety_async.store.keys import check_namespace
-from queuety_async.store.settings import Durability, Settings
+from queuety_async.store.settings import ArchiveSettings, Durability, Settings
 from queuety_async.store.store import Store
 from queuety_async.worker.settings import check_settings
 from queuety_async.worker.worker import Worker
 from queuety_async.workflows.calls import WorkflowCalls
 from queuety_async.workflows.kind import WORKFLOWS
+
+if TYPE_CHECKING:
+    from obstore.store import ObjectStore
 
 Lifespan: TypeAlias = Callable[..., AbstractAsyncContextManager[Any]]
 AnyBuilder = TypeVar("AnyBuilder", bound=Startable)
@@ -56,6 +60,9 @@ class Queuety(
     async context manager, from the app or from no arguments; what it yields is `ctx.deps`.
     A call that cannot reach Redis is resent for `call_timeout`. `credentials` is one of redis-py's
     credential providers, for a password that changes.
+
+    `archive` defaults to $QUEUETY_ARCHIVE_URL. Workers move runs there that have rested for
+    `archive_after`, and delete an object once no run has needed it for `archive_grace`.
     """
 
     def __init__(
@@ -69,6 +76,9 @@ class Queuety(
         call_timeout: Duration = 30,
         allow_eviction: bool = False,
         credentials: Provider | None = None,
+        archive: "str | ObjectStore | None" = None,
+        archive_after: Duration = 3600,
+        archive_grace: Duration = 3 * 86_400,
     ) -> None:
         error = ConfigurationError
         if url is not None:
@@ -81,6 +91,11 @@ class Queuety(
             durability,
             allow_eviction,
             check_provider(credentials),
+            ArchiveSettings(
+                check_place(archive),
+                checks.milliseconds(archive_after, "archive_after", error),
+                checks.milliseconds(archive_grace, "archive_grace", error),
+            ),
         )
         self._lifespan = lifespan
         self._runtime = Runtime(MACHINES, WORKFLOWS)

@@ -3,6 +3,8 @@
 VALUE_BYTES = 16 * 1024 * 1024
 COMMIT_BYTES = STATE_BYTES = 64 * 1024 * 1024
 BUNDLE_BYTES = 512 * 1024 * 1024
+# A read that needs more of an archived run than this brings it back.
+LOAN_BYTES = 8 * 1024 * 1024
 # A reply, or a page of one, ends with the value that passes this.
 REPLY_BYTES = 1_000_000
 # About a megabyte. A longer list is read in pages.

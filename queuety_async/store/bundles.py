@@ -1,6 +1,7 @@
 """The bytes of an exported run: a mark, its format, a SHA-256, and compressed MessagePack."""
 
 import hashlib
+from collections.abc import Iterator
 
 import msgspec
 
@@ -25,6 +26,24 @@ class Bundle(msgspec.Struct):
 
 def too_large() -> LimitExceeded:
     return LimitExceeded(f"a bundle holds at most {limits.BUNDLE_BYTES >> 20} MiB, uncompressed.")
+
+
+def digest(data: bytes) -> str:
+    """Enough of a bundle's checksum to tell it from another."""
+    return data[_DIGEST_AT : _DIGEST_AT + 8].hex()
+
+
+def pages(pieces: list[Piece]) -> Iterator[list[Piece]]:
+    """As many as one script call should take."""
+    page, size = list[Piece](), 0
+    for piece in pieces:
+        if page and size + len(piece[1]) > limits.REPLY_BYTES:
+            yield page
+            page, size = [], 0
+        page.append(piece)
+        size += len(piece[1])
+    if page:
+        yield page
 
 
 def write(bundle: Bundle) -> bytes:

@@ -24,8 +24,8 @@ FIXED = (
     "absent",
     *("workers", "jobs", "ready", "lanes", "queues", "job_states", "briefs"),
     *("job_keys", "job_watchers", "timers", "job_timers", "parked", "counts", "index"),
-    *("definitions", "run_keys", "undelivered", "outbox", "worker_notes", "schedules"),
-    "definition_uses",
+    *("definitions", "run_keys", "undelivered", "outbox", "resting", "waking", "garbage"),
+    *("worker_notes", "schedules", "definition_uses"),
     *("limits", "usage", "holders", "tickets", "lines", "line_places", "turns"),
 )
 

@@ -34,7 +34,7 @@ _CONSTANTS = {
     **{f"LIMITS.{name.lower()}": str(n) for name, n in vars(limits).items() if name.isupper()},
 }
 _USE = re.compile(r'\buse\("(\w+)"\)')
-_PRELUDE = """local used, run_module = {}, nil
+_PRELUDE = """local redis, used, run_module = redis, {}, nil
 local function use(name)
   local module = used[name]
   if not module then

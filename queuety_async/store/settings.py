@@ -1,5 +1,7 @@
 """How an app uses its Redis."""
 
+from typing import Any
+
 import msgspec
 
 from queuety_async.model import checks
@@ -20,6 +22,14 @@ class Durability(msgspec.Struct, frozen=True, kw_only=True):
         checks.count(self.replicas, "replicas", ConfigurationError, least=0)
 
 
+class ArchiveSettings(msgspec.Struct, frozen=True):
+    """`place` is a URL or a store of obstore. None means $QUEUETY_ARCHIVE_URL, if that is set."""
+
+    place: Any
+    after_ms: int
+    grace_ms: int
+
+
 class Settings(msgspec.Struct, frozen=True):
     namespace: str
     shards: int | None
@@ -27,5 +37,6 @@ class Settings(msgspec.Struct, frozen=True):
     durability: Durability | None
     allow_eviction: bool
     credentials: Provider | None = None
+    archive: ArchiveSettings = ArchiveSettings(None, 0, 0)
     # Otherwise an unused namespace stays so until the first write.
     creates_on_entry: bool = True

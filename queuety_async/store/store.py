@@ -14,6 +14,8 @@ from redis.exceptions import RedisError
 from queuety_async.model import ids
 from queuety_async.model.errors import StoreUnavailable
 from queuety_async.model.job_records import ServerInfo
+from queuety_async.store.archive.objects import Objects
+from queuety_async.store.archive.recall import Recall
 from queuety_async.store.connection.connection import ShardConnection
 from queuety_async.store.connection.handshake import handshake
 from queuety_async.store.connection.needs import write_refusal
@@ -43,6 +45,10 @@ class Store:
         self.shards = [
             Shard(server, number, self.sender, layout, settings) for number in range(shard_count)
         ]
+        self.archive = Objects(settings)
+        self.recall = Recall(self.archive)
+        for shard in self.shards:
+            shard.transport.recall = partial(self.recall.take, shard)
         layout.store = partial(self._store_layout, layout)
         first = secrets.randbelow(shard_count)
         self._turns = itertools.cycle(self.shards[first:] + self.shards[:first])
@@ -78,6 +84,7 @@ class Store:
             await shard_connection.close()
 
     async def close(self) -> None:
+        await self.recall.close()
         await asyncio.gather(*(shard.close(_CLOSING_SECONDS) for shard in self.shards))
         await self.server.close()
 

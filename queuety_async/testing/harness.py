@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import tempfile
 import uuid
 from collections.abc import AsyncIterator, Iterator
@@ -11,14 +12,17 @@ from typing import Any
 
 import anyio
 from msgspec import UNSET
+from msgspec.structs import replace
 
-from queuety_async.app import Queuety, reconfigure
+from queuety_async.app import Queuety, reconfigure, settings_of
 from queuety_async.kernel.runtime import runtime_of
 from queuety_async.model import checks
 from queuety_async.model.checks import Duration
 from queuety_async.model.errors import ConfigurationError, WaitTimeout
 from queuety_async.model.logs import log
 from queuety_async.model.records import moment
+from queuety_async.store.archive.objects import check_place
+from queuety_async.store.connection.environment import ARCHIVE_URL
 from queuety_async.store.connection.server import Embedded
 from queuety_async.store.connection.urls import locate
 from queuety_async.store.embedded.server import EmbeddedServer
@@ -91,11 +95,16 @@ class Harness:
 
 
 @contextlib.contextmanager
-def _redirected(app: Queuety, url: str | None, namespace: str, deps: Any) -> Iterator[None]:
+def _redirected(
+    app: Queuety, url: str | None, namespace: str, deps: Any, archive: Any
+) -> Iterator[None]:
     if runtime_of(app).open_store:
         raise ConfigurationError("the harness enters the app itself, so do not enter it first.")
     with tempfile.TemporaryDirectory(prefix="queuety-") as folder:
         throwaway = EmbeddedServer(Path(folder), durable=False)
+        own = settings_of(app).archive
+        if archive is None and (own.place or os.environ.get(ARCHIVE_URL)):
+            archive = Path(folder, "archive").as_uri()
         undo = reconfigure(
             app,
             lambda: locate(url) if url else Embedded(throwaway),
@@ -103,6 +112,7 @@ def _redirected(app: Queuety, url: str | None, namespace: str, deps: Any) -> Ite
             durability=None,
             credentials=None,
             namespace=namespace,
+            archive=replace(own, place=check_place(archive)),
         )
         try:
             yield
@@ -112,16 +122,22 @@ def _redirected(app: Queuety, url: str | None, namespace: str, deps: Any) -> Ite
 
 @contextlib.asynccontextmanager
 async def harness(
-    app: Queuety, *, deps: Any = UNSET, url: str | None = None, namespace: str | None = None
+    app: Queuety,
+    *,
+    deps: Any = UNSET,
+    url: str | None = None,
+    namespace: str | None = None,
+    archive: Any = None,
 ) -> AsyncIterator[Harness]:
     """Point the app at a throwaway server, whatever its own URL, and enter it.
 
     `deps` becomes `ctx.deps` in place of the app's lifespan. `url` names a test server to use
     instead. The app gets a new namespace, because the harness moves that namespace's clock for
-    good; give `namespace` to share one with other processes.
+    good; give `namespace` to share one with other processes. An app that has an archive gets a
+    throwaway folder for it, unless `archive` names another.
     """
     chosen = f"test-{uuid.uuid4().hex[:12]}" if namespace is None else check_namespace(namespace)
-    with _redirected(app, url, chosen, deps):
+    with _redirected(app, url, chosen, deps, archive):
         async with app:
             worker = app.worker(grace=0)
             tools = Harness(app, worker)

@@ -22,6 +22,7 @@ from queuety_async.store.operations.upkeep import evict
 from queuety_async.store.transport.hints import WorkHint
 from queuety_async.worker import memory
 from queuety_async.worker.core import WorkerCore
+from queuety_async.worker.loops.archiving import Archiver
 from queuety_async.worker.loops.blocked_loop import LoopWatch, report_blocked_loop
 from queuety_async.worker.loops.claiming import Claimer
 from queuety_async.worker.loops.heartbeat import Heartbeat
@@ -96,6 +97,7 @@ class Worker:
         self._heartbeats = [Heartbeat(core, shard, self._claimer) for shard in core.store.shards]
         self._upkeeps = [Upkeep(core, shard) for shard in core.store.shards]
         self._statistics = Statistics(core)
+        self._archiver = Archiver(core)
         self._scheduler = Scheduler(core, self._schedules)
 
     async def _start(self, exits: AsyncExitStack) -> None:
@@ -106,6 +108,7 @@ class Worker:
             exits.callback(hints.remove_worker, tell)
         # An ordinary call, which gives up if Redis is away, and which sets the clock.
         await core.store.shards[0].clock_shift_ms()
+        await self._archiver.start()
         # A shard that is away must not keep the worker from the others.
         with anyio.move_on_after(_FIRST_BEAT_SECONDS):
             await asyncio.gather(*(heartbeat.beat() for heartbeat in self._heartbeats))
@@ -128,6 +131,8 @@ class Worker:
             self._claimer.hear(heartbeat.shard, hint.lanes)
         if hint.upkeep_in_ms is not None:
             upkeep.alarm.ring(hint.upkeep_in_ms / 1000)
+        if hint.waking:
+            self._archiver.waking.ring()
         for ref in hint.revoked:
             self._core.revoke(ref)
         return None
@@ -151,6 +156,7 @@ class Worker:
             "statistics": self._statistics.run,
             "memory": core.full_server.run,
             "lag": partial(report_blocked_loop, core),
+            **self._archiver.loops(),
         }
         for number, heartbeat in enumerate(self._heartbeats):
             loops[f"heartbeat {number}"] = heartbeat.run
@@ -204,7 +210,7 @@ class Worker:
                 await asyncio.sleep(0.001)
             started = core.started
             surveys = await asyncio.gather(*(upkeep.once() for upkeep in self._upkeeps))
-            fired = await self._scheduler.once()
+            fired = await self._scheduler.once() | await self._archiver.once()
             await asyncio.gather(*(heartbeat.beat() for heartbeat in self._heartbeats))
             while not self._claimer.is_quiet and not self._is_full():
                 await asyncio.sleep(0.001)

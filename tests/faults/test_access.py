@@ -95,7 +95,7 @@ def test_the_documented_acl_has_each_command_that_the_lua_names(server):
 
 async def test_start_up_names_each_right_of_the_documented_acl_that_is_withheld(server):
     # Without these it works, with a fall-back, or only on a Cluster or another database.
-    optional = {"+ltrim", "+info", "+select", "+cluster|slots", "+cluster|nodes"}
+    optional = {"+ltrim", "+zcount", "+info", "+select", "+cluster|slots", "+cluster|nodes"}
     url = server.url.replace("//", "//queuety:password@")
     for right in {rule for rule in LEAST_ACL if rule.startswith("+")} - optional:
         server.client.execute_command(*LEAST_ACL, f"-{right[1:]}")
@@ -125,9 +125,11 @@ async def monitored(server, workload):
 
 
 @pytest.mark.parametrize("shards", [1, 3])
-async def test_scripts_touch_only_the_keys_that_their_call_declared(server, shards):
+async def test_scripts_touch_only_the_keys_that_their_call_declared(server, shards, tmp_path):
     async def workload():
-        async with harness(Queuety(shards=shards), url=server.url, namespace="queuety") as h:
+        async with harness(
+            Queuety(shards=shards, archive=tmp_path.as_uri()), url=server.url, namespace="queuety"
+        ) as h:
             await tour(h)
 
     operations, undeclared, declared, batch = set(), set(), set(), []

@@ -15,9 +15,9 @@ ADMINISTRATION = ["CONFIG", "DEBUG", "MIGRATE", "SAVE", "BGSAVE", "BGREWRITEAOF"
 NEVER_NEEDED = ["KEYS", "FUNCTION", "FCALL", "WAIT", "PSUBSCRIBE", "CLIENT", "SELECT", "EVAL"]
 
 
-async def test_all_operations_run_without_the_commands_that_services_withhold():
+async def test_all_operations_run_without_the_commands_that_services_withhold(tmp_path):
     with Cluster(1, without=[*ADMINISTRATION, *NEVER_NEEDED]) as cluster:
-        async with harness(Queuety(shards=2), url=cluster.url) as h:
+        async with harness(Queuety(shards=2, archive=tmp_path.as_uri()), url=cluster.url) as h:
             await tour(h)
 
 

@@ -10,7 +10,7 @@ from queuety_async.store.shard import TEXT
 
 
 async def tour(h):
-    for part in (_jobs, _budgets, _machines, _workflows, _crashes, _upkeep):
+    for part in (_jobs, _budgets, _machines, _workflows, _crashes, _archive, _upkeep):
         await part(h)
 
 
@@ -201,6 +201,22 @@ async def _crashes(h):
         while await shard.read(TEXT, "ZSCORE", "workers", token):
             await asyncio.sleep(0.01)
     await job.result(timeout=20)
+
+
+async def _archive(h):
+    """The harness must have an archive."""
+    diary = h.app.machine("diary").state("on").on("note", None, append_to="lines").after(9000, "on")
+    run = h.app.get_run(await diary.dispatch({"title": "x" * 5000}))
+
+    @h.app.job
+    async def write_down(ctx) -> None:
+        ctx.send(run.id, "note", {})
+
+    for touch in (run.status, write_down.enqueue, lambda: run.send("note"), run.cancel):
+        await h.advance(4000)
+        await touch()
+    await h.advance(90_000)
+    await run.delete(cascade=True)
 
 
 async def _upkeep(h):

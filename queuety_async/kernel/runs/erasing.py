@@ -10,7 +10,7 @@ from queuety_async.kernel.partly import Partly
 from queuety_async.kernel.runs import control, statuses
 from queuety_async.kernel.runtime import Runtime
 from queuety_async.model.errors import RunNotFound
-from queuety_async.store.operations import erasing, relaying, runs
+from queuety_async.store.operations import archiving, erasing, relaying, runs
 
 _PAGE = 500
 
@@ -21,6 +21,8 @@ def _pages(run_ids: Sequence[str]) -> Iterator[Sequence[str]]:
 
 async def erase(runtime: Runtime, run_id: str, if_visit: int | None) -> None:
     shard_of = runtime.shard_of_run
+    if identity := await shard_of(run_id).field("meta", "archive"):
+        await runtime.store.archive.verify(identity)
     while True:
         visit = await erasing.seal(shard_of(run_id), run_id, control.checked_visit(if_visit))
         if visit is None:
@@ -35,6 +37,15 @@ async def erase(runtime: Runtime, run_id: str, if_visit: int | None) -> None:
         for generation in reversed(generations):
             for page in _pages(generation):
                 await partly.gather(erasing.erase_run(shard_of(each), each) for each in page)
+        if identity:
+            partly.advice = "the runs are erased, and workers will delete their archived objects"
+            for page in _pages([each for generation in generations for each in generation]):
+                await partly.gather(_erase_objects(runtime, identity, each) for each in page)
+
+
+async def _erase_objects(runtime: Runtime, identity: str, run_id: str) -> None:
+    await runtime.store.archive.delete(identity, f"{run_id}/")
+    await archiving.forget_garbage(runtime.shard_of_run(run_id), [f"{run_id}/"])
 
 
 async def _seal_descendants(runtime: Runtime, partly: Partly, run_id: str) -> list[list[str]]:

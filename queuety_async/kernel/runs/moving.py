@@ -24,7 +24,7 @@ async def _read_still(shard: Shard, run_id: str) -> list[moving.ExportPage] | No
         page = await moving.export(shard, run_id, pages[-1] if pages else None)
         if page is None:
             raise RunNotFound(run_id)
-        if pages and page.version != pages[0].version:
+        if pages and (page.version != pages[0].version or page.absent):
             return None
         if (size := size + sum(len(values) for _, values in page.pieces)) > limits.BUNDLE_BYTES:
             raise bundles.too_large()
@@ -32,23 +32,29 @@ async def _read_still(shard: Shard, run_id: str) -> list[moving.ExportPage] | No
     return pages
 
 
-async def export(runtime: Runtime, run_id: str) -> bytes:
+async def try_export(runtime: Runtime, run_id: str) -> tuple[bytes, str] | None:
+    """The bundle and the run's version, unless it changed meanwhile."""
     shard = runtime.shard_of_run(run_id)
-    for _ in range(_MOST_TRIES):
-        if pages := await _read_still(shard, run_id):
-            break
-        await anyio.sleep(_PAUSE_SECONDS)
-    else:
-        raise WrongStatus(f"{run_id!r} is large and keeps changing; pause it to export it.")
-    named = set(pages[0].definitions)
+    if not (pages := await _read_still(shard, run_id)):
+        return None
+    named, absent = set(pages[0].definitions), pages[0].absent
     if not all([await definitions.is_collectable(shard, each) for each in named]):
         # Format 1 noted a migration only in the history.
         history = (await History.open(runtime, run_id, 0)).notes(live=False)
         named.update([note.definition async for _, note in history if isinstance(note, Snapshot)])
     documents = [(await runtime.definition(shard, each)).document for each in sorted(named)]
-    pieces = [piece for page in pages for piece in page.pieces]
+    pieces = [*await runtime.store.recall.pieces(absent)] if absent else []
+    pieces += (piece for page in pages for piece in page.pieces)
     bundle = bundles.Bundle(run_id, pages[0].view.key, documents, pieces)
-    return await anyio.to_thread.run_sync(bundles.write, bundle)
+    return await anyio.to_thread.run_sync(bundles.write, bundle), pages[0].version
+
+
+async def export(runtime: Runtime, run_id: str) -> bytes:
+    for _ in range(_MOST_TRIES):
+        if exported := await try_export(runtime, run_id):
+            return exported[0]
+        await anyio.sleep(_PAUSE_SECONDS)
+    raise WrongStatus(f"{run_id!r} is large and keeps changing; pause it to export it.")
 
 
 async def import_run(runtime: Runtime, data: bytes) -> str:

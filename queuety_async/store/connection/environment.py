@@ -7,7 +7,11 @@ from pathlib import Path
 from queuety_async.model.errors import ConfigurationError
 
 URL = "QUEUETY_REDIS_URL"
-_OURS = (URL, "QUEUETY_DATA_DIR", "QUEUETY_NAMESPACE", "QUEUETY_APP", "QUEUETY_DASHBOARD_TOKEN")
+ARCHIVE_URL = "QUEUETY_ARCHIVE_URL"
+_OURS = (
+    *(URL, ARCHIVE_URL, "QUEUETY_DATA_DIR"),
+    *("QUEUETY_NAMESPACE", "QUEUETY_APP", "QUEUETY_DASHBOARD_TOKEN"),
+)
 
 
 def data_folder() -> Path:

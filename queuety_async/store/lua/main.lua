@@ -16,6 +16,8 @@ if batch.refusal then
   return redis.error_reply(batch.refusal)
 end
 
+-- The start of a refusal by stubs.lua. It is remembered, so that no late copy runs the call.
+local ABSENT = "\193"
 local remembered = {}
 local stored = false
 
@@ -33,7 +35,7 @@ local function perform(number, _, name, ...)
   if not repeatable then
     remembered[number], stored = packed, true
   end
-  if not plain and operation.expand then
+  if not plain and operation.expand and string.sub(packed, 1, 1) ~= ABSENT then
     return cmsgpack.pack(operation.expand(result or cmsgpack.unpack(packed)))
   end
   return packed
@@ -52,6 +54,9 @@ local reply, bytes, last = { "" }, 0, math.min(batch.earlier_last or #ARGV, #ARG
 for number = 1, last do
   -- Skipping the array's one-byte header gives its values without building a table.
   local succeeded, result = pcall(perform, number, cmsgpack.unpack_limit(ARGV[number + 1], 15, 1))
+  if not succeeded and type(result) == "string" and string.sub(result, 1, 1) == ABSENT then
+    succeeded, remembered[number], stored = true, result, true
+  end
   reply[number + 1] = succeeded and result or { type(result) == "table" and result.err or result }
   bytes = bytes + #reply[number + 1]
   -- Any other copy of this batch must end at the same call.

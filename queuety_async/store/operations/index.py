@@ -123,3 +123,11 @@ def undelivered(
     shard: Shard, identifier: str, remove: bool = False
 ) -> asyncio.Future[Undelivered | None]:
     return shard.call(_DISCARD if remove else _UNDELIVERED, (identifier, remove))
+
+
+async def runs_before(
+    shard: Shard, cursor: str | None, count: int
+) -> tuple[list[Item], str | None]:
+    """A page of all the shard's runs, as `newest` gives it."""
+    definitions = {each.definition for each in run_buckets(await counts(shard))}
+    return await newest({shard: [*definitions]}, cursor, count)

@@ -12,6 +12,19 @@ from queuety_async.store.transport.batch import Access, Operation
 Piece = tuple[int, msgspec.Raw]
 
 
+class Absent(msgspec.Struct, frozen=True):
+    """An archived run, its object, and the part that a call lacked. With none, it must come back.
+
+    With no `name` it is back already, and effects are still held for it.
+    """
+
+    run_id: str
+    archive: str
+    name: str = ""
+    digest: str = ""
+    part: int | None = None
+
+
 class ExportPage(msgspec.Struct, array_like=True):
     """`version` differs whenever the run has changed."""
 
@@ -21,6 +34,7 @@ class ExportPage(msgspec.Struct, array_like=True):
     pieces: list[Piece]
     part: int
     position: str
+    absent: Absent | None = None
 
 
 _EXPORT = Operation[ExportPage | None]("export_run", ExportPage | None, Access.READS)

@@ -21,7 +21,7 @@ from queuety_async.store.operations.messages import (
     Verdict,
 )
 from queuety_async.store.operations.views import RunView
-from queuety_async.store.shard import TEXT, Shard
+from queuety_async.store.shard import Shard
 from queuety_async.store.task_names import Lane
 from queuety_async.store.transport.batch import Access, Operation
 
@@ -114,6 +114,10 @@ _CONTROL = Operation[tuple[bool, RunView] | None](
 _Awaited: TypeAlias = tuple[list[int], list[str]]
 _AWAITED = Operation[_Awaited]("read_awaited", _Awaited, Access.READS)
 _MIGRATE = Operation[list[str]]("migrate_run", list[str], Access.ADDS_WORK, routes=True)
+_TRY_MIGRATION = Operation[list[str]](
+    "migrate_run", list[str], Access.ADDS_WORK, routes=True, only_looks=True
+)
+_SIDE = Operation[str | bool]("read_side", str | bool, Access.READS)
 _WRITE_ARTIFACT = Operation[bool | None]("write_artifact", bool | None, Access.ADDS_WORK)
 _ARTIFACTS = Operation[list[StoredArtifact] | None](
     "read_artifacts", list[StoredArtifact] | None, Access.READS
@@ -216,7 +220,8 @@ def control(
 
 
 def migrate(shard: Shard, run_id: str, plan: Migration) -> Future[list[str]]:
-    return shard.call(_MIGRATE, (run_id, plan), shard.keys.run(run_id))
+    operation = _TRY_MIGRATION if plan.dry_run else _MIGRATE
+    return shard.call(operation, (run_id, plan), shard.keys.run(run_id))
 
 
 def awaited(shard: Shard, run_id: str) -> Future[tuple[list[int], list[str]]]:
@@ -249,6 +254,9 @@ async def artifacts(
 
 async def side_field(shard: Shard, owner_id: str, field: str) -> str | None:
     """A field of the side hash of a run or job."""
-    key = shard.keys.side(owner_id)
-    value = await shard.call(TEXT, (False, ("HGET", key, field)), (key,))
+    value = await shard.call(_SIDE, (owner_id, field), shard.keys.run(owner_id))
     return value if isinstance(value, str) else None
+
+
+async def has_side_field(shard: Shard, run_id: str, field: str) -> bool:
+    return bool(await shard.call(_SIDE, (run_id, field, True), shard.keys.run(run_id)))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import msgspec
 
 from queuety_async.model.codec import Fields
-from queuety_async.store.operations import effects
+from queuety_async.store.operations import effects, runs
 from queuety_async.store.operations.actions import Attempt, BranchEnding
 from queuety_async.store.operations.messages import Fenced
 from queuety_async.store.shard import Shard
@@ -32,7 +32,6 @@ class Mail(msgspec.Struct, array_like=True):
 
 
 _MAIL = Operation[Mail | None]("read_mail", Mail | None, Access.READS)
-_EXISTS = Operation[int]("command", int, Access.READS)
 _FINISH_BRANCH = Operation[Fenced]("finish_branch", Fenced, routes=True, retries_forever=True)
 _WRITE_PAGE = Operation[Fenced]("write_page", Fenced, routes=True, retries_forever=True)
 
@@ -52,8 +51,7 @@ async def mail(shard: Shard, run_id: str, events: Sequence[str], most: int) -> M
 
 async def is_kept(shard: Shard, run_id: str, number: int) -> bool:
     """Whether the envelope is in the run's mailbox (`mailbox.lua`)."""
-    key = shard.keys.side(run_id)
-    return bool(await shard.call(_EXISTS, (False, ("HEXISTS", key, f"letter:{number}")), (key,)))
+    return await runs.has_side_field(shard, run_id, f"letter:{number}")
 
 
 def write_page(shard: Shard, attempt: Attempt, field: str, page: str) -> Future[Fenced]:

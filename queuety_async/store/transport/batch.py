@@ -1,7 +1,7 @@
 """The calls that go to a shard in one script call, and the callers that wait for them."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from enum import IntEnum
 from functools import cached_property
 from typing import Any, Generic, TypeVar
@@ -22,6 +22,8 @@ _MOST_CALLS, _MOST_ITEMS, _MOST_BYTES = 64, 1000, 1_000_000
 FULL, CALL_LOAD, ITEM_LOAD = _MOST_BYTES, _MOST_BYTES // _MOST_CALLS, _MOST_BYTES // _MOST_ITEMS
 # With the fixed keys and known lanes, this stays under the 3,999 arguments that some services take.
 KEY_LOAD = _MOST_BYTES // 3000
+# No MessagePack starts so (`stubs.lua`).
+_ABSENT = b"\xc1"
 
 
 def _decoder(reply: Any) -> Callable[[bytes], Any]:
@@ -47,7 +49,7 @@ class Operation(Generic[Reply]):
 
     One that `routes` may enqueue a run's task, on a lane that only Lua knows. One that
     `retries_forever` is resent for as long as it takes, because a worker cannot go on without
-    knowing its outcome.
+    knowing its outcome. One that `only_looks` at a run leaves it in the archive.
     """
 
     def __init__(
@@ -58,11 +60,13 @@ class Operation(Generic[Reply]):
         *,
         routes: bool = False,
         retries_forever: bool = False,
+        only_looks: bool = False,
     ) -> None:
         self.name = name
         self.access = access
         self.routes = routes
         self.retries_forever = retries_forever
+        self.only_looks = only_looks or access <= Access.WATCHES
         self.decode: Callable[[bytes], Reply] = _decoder(reply)
 
     @cached_property
@@ -82,8 +86,11 @@ class Call(msgspec.Struct):
     futures: list[asyncio.Future[Any]]
     head: tuple[Any, ...] | None = None
     items: list[Any] = []
+    keys: Sequence[str] = ()
+    lanes: Collection[str] = ()
 
-    def resolve(self, reply: bytes | list[bytes]) -> None:
+    def resolve(self, reply: bytes | list[bytes], recall: Callable[["Call", bytes], None]) -> None:
+        """`recall` takes over a call that needs an archived run."""
         if not isinstance(reply, bytes):
             cause = linker.located(reply[0].decode(errors="replace"))
             return self.fail(OutcomeUnknown(f"Redis could not run {self.operation.name}: {cause}"))
@@ -91,6 +98,8 @@ class Call(msgspec.Struct):
             try:
                 value = self.operation.decode(reply)
             except ValueError as error:
+                if reply.startswith(_ABSENT):
+                    return recall(self, reply[1:])
                 return self.fail(
                     OutcomeUnknown(f"{self.operation.name} read damaged data: {error}")
                 )

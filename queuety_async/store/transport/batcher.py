@@ -49,7 +49,7 @@ class Batcher:
         if len(packed) > limits.COMMIT_BYTES:
             raise codec.too_large_to_commit()
         batch = self._open_batch(len(packed) + max(CALL_LOAD, KEY_LOAD * (len(keys) + len(lanes))))
-        batch.calls.append(Call(operation, packed, [future]))
+        batch.calls.append(Call(operation, packed, [future], None, [], keys, lanes))
         batch.operations.add(operation)
         batch.keys += keys
         if lanes:

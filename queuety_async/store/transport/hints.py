@@ -39,6 +39,7 @@ class WorkHint(msgspec.Struct):
     lanes: list[str] = []
     revoked: list[str] = []
     upkeep_in_ms: int | None = None
+    waking: bool = False
 
 
 _read_changes = msgspec.msgpack.Decoder(list[Change]).decode

@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 import random
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -33,7 +33,7 @@ from queuety_async.store.keys import FIXED, Keys
 from queuety_async.store.layout import Layout
 from queuety_async.store.linker import located, script
 from queuety_async.store.settings import Durability, Settings
-from queuety_async.store.transport.batch import FULL, Access, Batch, pack
+from queuety_async.store.transport.batch import FULL, Access, Batch, Call, pack
 
 # A shard keeps a silent sender's last reply this long.
 REMEMBERED_SECONDS = 3600
@@ -72,6 +72,8 @@ _UNANSWERED = (RedisTimeoutError, _Unconfirmed)
 
 
 class Transport:
+    recall: Callable[[Call, bytes], None]
+
     def __init__(
         self,
         connection: ShardConnection,
@@ -247,7 +249,7 @@ class Transport:
         if summary.news:
             self._hear(summary.news)
         for call, reply in zip(batch.calls, replies[1:], strict=False):
-            call.resolve(reply)
+            call.resolve(reply, self.recall)
         if len(replies) <= len(batch.calls):
             behind.appendleft(batch.after(len(replies) - 1))
 

@@ -4,11 +4,12 @@
 -- `refusal` is set if the batch must not run. If it is a resend, `earlier` holds its results, and
 -- `earlier_last` the number of the last call that ran.
 -- `rolled_back` means that Redis has lost a write that it had confirmed to this sender.
+-- `archive` is the identity of the namespace's archive, if it has one.
 -- Only a batch that `writes` stores the layout, or anything of its sender.
 local sender, layout, prefix, shard, sequence, confirmed, first_lane, writes =
   cmsgpack.unpack(ARGV[1])
 local sender_field = "sender:" .. sender
-local meta = redis.call("HMGET", keys.meta, "layout", "clock", sender_field)
+local meta = redis.call("HMGET", keys.meta, "layout", "clock", sender_field, "archive")
 local time = redis.call("TIME")
 local real_microseconds = time[1] * 1000000 + time[2]
 local real_now = math.floor(real_microseconds / 1000)
@@ -25,6 +26,7 @@ local batch = {
   microseconds = real_microseconds + offset * 1000,
   writes = writes,
   rolled_back = false,
+  archive = meta[4],
 }
 
 if meta[1] ~= layout then

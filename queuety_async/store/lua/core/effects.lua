@@ -76,7 +76,9 @@ function kinds.pass_over(_, refs)
 end
 
 function effects.apply(kind, target, body)
-  kinds[kind](target, body)
+  if not (batch.archive and use("waking").hold(kind, target, body)) then
+    kinds[kind](target, body)
+  end
 end
 
 -- For an attempt that has just committed. Its worker declared the keys that are on this shard,

@@ -11,7 +11,7 @@ end
 function kinds.run(id)
   local runs = use("runs")
   local run = runs.load(id)
-  if run then
+  if run and not (run.stub and use("waking").hold_timer(run)) then
     run.saved_due = nil
     if run.more.expires and run.more.expires <= batch.now then
       use("deleting")(run)

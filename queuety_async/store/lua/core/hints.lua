@@ -23,6 +23,11 @@ function hints.upkeep(due)
   hint.upkeep_in_ms = math.min(hint.upkeep_in_ms or math.huge, math.max(0, due - batch.now))
 end
 
+-- An archived run is wanted back.
+function hints.waking()
+  for_workers().waking = true
+end
+
 function hints.client(client, change)
   clients = clients or {}
   clients[client] = clients[client] or {}

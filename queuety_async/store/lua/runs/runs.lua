@@ -3,7 +3,7 @@
 --
 -- The hash has "origin" (definition and stamp), "head" (Python's `Head`), "key",
 -- "cause", "watchers", and the state (data.lua). `more` is in `store/run_fields.py`. What
--- grows with age or is seldom read is in the side hash.
+-- grows with age or is seldom read is in the side hash. An archived run is a stub (stubs.lua).
 local batch = use("batch")
 local runs = {}
 local DEFINITION_ID_LENGTH = 16
@@ -89,7 +89,7 @@ end
 -- A run that is only to be looked at.
 function runs.read(id)
   local key = batch.prefix .. NAMES.run .. id
-  local fields = redis.call("HMGET", key, "head", "origin", "watchers")
+  local fields = redis.call("HMGET", key, "head", "origin", "watchers", "stub")
   if not fields[1] then
     return nil
   end
@@ -99,6 +99,9 @@ function runs.read(id)
     stamp = string.sub(fields[2], DEFINITION_ID_LENGTH + 1),
   })
   run.entered = run.updated - run.entered_ago
+  if fields[4] then
+    use("stubs").guard(run, fields[4], runs)
+  end
   return run
 end
 
@@ -191,6 +194,9 @@ function runs.save(run)
     if history_ms and not run.more.prune_at then
       run.more.prune_at = batch.now + history_ms
     end
+  end
+  if batch.archive then
+    use("resting").follow(run)
   end
   local watched = run.watchers and run.watchers ~= ""
   local answered = watched and use("watchers").take_answered(run, runs)

@@ -17,5 +17,9 @@ return function(id)
     run.erased = true
     use("deleting")(run)
   end
+  if count <= PAGE and use("batch").archive then
+    -- All its objects, should the caller stop before it has deleted them.
+    redis.call("ZADD", keys.garbage, 0, id .. "/")
+  end
   return count <= PAGE
 end

@@ -1,13 +1,13 @@
 -- Read a page of all that is in a run's own keys, from `position` in its part number `part`.
 --
+-- Of an archived run it reads the stub, whose fields replace those in the object.
+--
 -- Reply  an `ExportPage`, whose `part` is 0 after the last; or nil for an unknown id
-local batch, runs = use("batch"), use("runs")
-local PARTS = { NAMES.run, NAMES.side, NAMES.timeline, NAMES.chunks }
-local HASHES = 2
+local parts, runs, stubs = use("parts"), use("runs"), use("stubs")
 
 -- The values, and the next position or "0".
 local function read(part, key, position)
-  if part <= HASHES then
+  if part <= parts.HASHES then
     local page = redis.call("HSCAN", key, position, "COUNT", 16)
     return page[2], page[1]
   end
@@ -22,8 +22,13 @@ return function(id, part, position)
     return nil, true
   end
   local pieces, bytes, definitions = {}, 0, { run.definition }
-  while PARTS[part] and bytes < LIMITS.reply_bytes do
-    local values, following = read(part, batch.prefix .. PARTS[part] .. id, position)
+  if stubs.has_held(run) then
+    stubs.refuse(run)
+  elseif run.stub then
+    pieces[1], part = { 1, stubs.fields(run) }, 0
+  end
+  while parts[part] and bytes < LIMITS.reply_bytes do
+    local values, following = read(part, parts.key(id, part), position)
     pieces[#pieces + 1] = values[1] and { part, values } or nil
     bytes = bytes + use("documents").bytes(values) + 100 * #values
     part, position = following == "0" and part + 1 or part, following
@@ -34,6 +39,7 @@ return function(id, part, position)
   return wire.ExportPage{
     version = redis.sha1hex(redis.call("HGET", run.key, "head")), view = runs.view(run),
     definitions = definitions, pieces = pieces,
-    part = PARTS[part] and part or 0, position = position,
+    part = parts[part] and part or 0, position = position,
+    absent = run.stub and stubs.absent(run),
   }, true
 end

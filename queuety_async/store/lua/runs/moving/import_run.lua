@@ -33,7 +33,7 @@ return function(id, importer)
     return redis.call("HGET", keys.run_keys, staged[3])
   end
   redis.call("HSET", key, "head", staged[2])
-  redis.call("HDEL", key, "importer", "staged_head", "watchers")
+  redis.call("HDEL", key, "importer", "staged_head", "watchers", "stub")
   local run = runs.load(id)
   for _, indexed in ipairs(runs.row(run).index_by or {}) do
     run.writes[indexed] = redis.call("HGET", key, indexed) or nil

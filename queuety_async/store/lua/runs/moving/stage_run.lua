@@ -2,12 +2,11 @@
 -- import_run.lua. With no `part`, begin: whatever an earlier import left is removed.
 --
 -- Reply  "staged"; or "exists", or "overtaken" by another import, and nothing is written
-local batch, many = use("batch"), use("many")
-local PARTS = { NAMES.run, NAMES.side, NAMES.timeline, NAMES.chunks }
-local HASHES, ABANDONED_MS = 2, 3600000
+local batch, parts = use("batch"), use("parts")
+local ABANDONED_MS = 3600000
 
 return function(id, importer, part, values)
-  local key = batch.prefix .. NAMES.run .. id
+  local key = parts.key(id, 1)
   if use("runs").read(id) then
     return "exists"
   elseif not part then
@@ -19,7 +18,7 @@ return function(id, importer, part, values)
     for position = 1, part == 1 and #values or 0, 2 do
       values[position] = values[position] == "head" and "staged_head" or values[position]
     end
-    many.write(part <= HASHES and "HSET" or "RPUSH", batch.prefix .. PARTS[part] .. id, values)
+    parts.write(id, part, values)
   end
   use("timers").set("import\n" .. id, batch.now + ABANDONED_MS)
   return "staged"

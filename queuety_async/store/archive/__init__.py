@@ -1,0 +1,1 @@
+"""Runs that rest in object storage. `lua/runs/archive` has what Redis keeps of them."""

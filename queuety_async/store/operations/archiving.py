@@ -1,0 +1,84 @@
+"""Operations that move runs between Redis and the archive (`lua/runs/archive`)."""
+
+from asyncio import Future
+from collections.abc import Sequence
+from typing import Literal
+
+import msgspec
+
+from queuety_async.store.settings import ArchiveSettings
+from queuety_async.store.shard import Shard
+from queuety_async.store.transport.batch import Access, Operation
+
+# What a worker has taken and not finished is due again after this.
+_CLAIM_MS = 10_000
+
+
+class ArchiveSurvey(msgspec.Struct, array_like=True):
+    """`backlog` are the `resting` runs that are due, and `collectable` the `garbage` that is."""
+
+    identity: str
+    fullness: float
+    runs: int
+    bytes: int
+    resting: int
+    backlog: int
+    waking: int
+    due_to_wake: int
+    garbage: int
+    collectable: int
+
+
+_SURVEY = Operation[ArchiveSurvey]("survey_archive", ArchiveSurvey, Access.READS)
+_TAKE_RESTING = Operation[tuple[str, list[str]]]("take_resting", tuple[str, list[str]])
+_TAKE_DUE = Operation[list[str]]("take_due", list[str])
+_ARCHIVE = Operation[bool]("archive_run", bool)
+_OFFER = Operation[bool]("offer_runs", bool)
+_NOTE_ORPHANS = Operation[bool]("note_orphans", bool)
+# A full Redis takes a run back only for a call that it would take anyway.
+RESTORE = Operation[int | None]("restore_run", int | None, routes=True)
+RESTORE_IF_ROOM = Operation[int | None]("restore_run", int | None, Access.ADDS_WORK, routes=True)
+
+
+def survey(shard: Shard, settings: ArchiveSettings) -> Future[ArchiveSurvey]:
+    return shard.call(_SURVEY, (settings.after_ms, settings.grace_ms))
+
+
+def take_resting(shard: Shard, rested_ms: int, most: int) -> Future[tuple[str, list[str]]]:
+    return shard.call(_TAKE_RESTING, (rested_ms, most))
+
+
+def take_due(
+    shard: Shard, which: Literal["waking", "garbage"], age_ms: int, most: int
+) -> Future[list[str]]:
+    return shard.call(_TAKE_DUE, (which, age_ms, _CLAIM_MS, most))
+
+
+def archive(
+    shard: Shard, run_id: str, claim: str, version: str, digest: str, size: int
+) -> Future[bool]:
+    arguments = (run_id, claim, version, digest, size)
+    return shard.call(_ARCHIVE, arguments, shard.keys.run_with_chunks(run_id))
+
+
+def give_up(shard: Shard, run_id: str, claim: str) -> Future[bool]:
+    return shard.call(_ARCHIVE, (run_id, claim), shard.keys.run_with_chunks(run_id))
+
+
+async def wake(shard: Shard, run_id: str) -> None:
+    keys = shard.keys.run_with_chunks(run_id)
+    while await shard.call(RESTORE_IF_ROOM, (run_id,), keys) is not None:
+        pass
+
+
+def offer(shard: Shard, run_ids: Sequence[str]) -> Future[bool]:
+    return shard.call(_OFFER, (run_ids,), [shard.keys.named("run", each) for each in run_ids])
+
+
+def note_orphans(shard: Shard, objects: Sequence[str]) -> Future[bool]:
+    keys = [shard.keys.named("run", each.partition("/")[0]) for each in objects]
+    return shard.call(_NOTE_ORPHANS, (objects,), keys)
+
+
+def forget_garbage(shard: Shard, objects: Sequence[str]) -> Future[int]:
+    return shard.write("ZREM", "garbage", *objects)

@@ -1,0 +1,71 @@
+"""A real S3 server on loopback: rclone's, which keeps its buckets in a folder."""
+
+import contextlib
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+from obstore.store import S3Store
+
+from tests.support.servers import free_port, wait_until
+
+BUCKET, KEY, SECRET = "runs", "test-key", "test-secret"
+_RCLONE = shutil.which("rclone", path=Path(__file__).parents[2] / ".tools" / "bin") or "rclone"
+
+
+class S3Server:
+    """It can be killed and started again. `url` needs the `variables` in the environment."""
+
+    url = f"s3://{BUCKET}/archive"
+
+    def __init__(self):
+        self.port = free_port()
+        self._temporary = tempfile.TemporaryDirectory(prefix="queuety-s3-")
+        self.folder = Path(self._temporary.name, BUCKET)
+        self.folder.mkdir()
+        self.variables = {
+            "AWS_ENDPOINT": f"http://127.0.0.1:{self.port}",
+            "AWS_ALLOW_HTTP": "true",
+            "AWS_REGION": "us-east-1",
+            "AWS_ACCESS_KEY_ID": KEY,
+            "AWS_SECRET_ACCESS_KEY": SECRET,
+        }
+
+    def store(self, prefix="archive", bucket=BUCKET, secret=SECRET):
+        return S3Store(
+            bucket,
+            prefix=prefix,
+            endpoint=self.variables["AWS_ENDPOINT"],
+            region="us-east-1",
+            access_key_id=KEY,
+            secret_access_key=secret,
+            client_options={"allow_http": True},
+            retry_config={"max_retries": 0},
+        )
+
+    def _listens(self):
+        with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):
+            return True
+
+    def start(self):
+        options = [f"--addr=127.0.0.1:{self.port}", f"--auth-key={KEY},{SECRET}"]
+        self.process = subprocess.Popen(
+            [_RCLONE, "serve", "s3", self._temporary.name, *options, f"--config={os.devnull}"],
+            stderr=subprocess.DEVNULL,
+        )
+        wait_until(self._listens)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+        self._temporary.cleanup()
