@@ -74,11 +74,13 @@ async def test_a_self_signed_certificate_is_refused_with_the_way_to_accept_it(tl
 
 
 @pytest.mark.parametrize("start_server", [RedisServer, one_node_cluster])
-async def test_the_documented_acl_is_enough(start_server):
+async def test_the_documented_acl_is_enough(start_server, tmp_path):
     with start_server() as server:
         server.client.execute_command(*LEAST_ACL)
         url = server.url.replace("//", "//queuety:password@")
-        async with harness(Queuety(shards=2), url=url, namespace="queuety") as h:
+        async with harness(
+            Queuety(shards=2, archive=tmp_path.as_uri()), url=url, namespace="queuety"
+        ) as h:
             await tour(h)
         async with Queuety(url, durability=Durability()) as app:
             await app.pause_queue()

@@ -21,7 +21,7 @@ def _pages(run_ids: Sequence[str]) -> Iterator[Sequence[str]]:
 
 async def erase(runtime: Runtime, run_id: str, if_visit: int | None) -> None:
     shard_of = runtime.shard_of_run
-    if identity := await shard_of(run_id).field("meta", "archive"):
+    if identity := await archiving.identity(shard_of(run_id)):
         await runtime.store.archive.verify(identity)
     while True:
         visit = await erasing.seal(shard_of(run_id), run_id, control.checked_visit(if_visit))

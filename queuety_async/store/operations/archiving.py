@@ -2,7 +2,7 @@
 
 from asyncio import Future
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import msgspec
 
@@ -12,6 +12,7 @@ from queuety_async.store.transport.batch import Access, Operation
 
 # What a worker has taken and not finished is due again after this.
 _CLAIM_MS = 10_000
+Chore: TypeAlias = Literal["old_runs", "orphans"]
 
 
 class ArchiveSurvey(msgspec.Struct, array_like=True):
@@ -82,3 +83,20 @@ def note_orphans(shard: Shard, objects: Sequence[str]) -> Future[bool]:
 
 def forget_garbage(shard: Shard, objects: Sequence[str]) -> Future[int]:
     return shard.write("ZREM", "garbage", *objects)
+
+
+async def identity(shard: Shard) -> str | None:
+    return await shard.field("meta", "archive")
+
+
+async def record_identity(shard: Shard, offered: str) -> bool:
+    """Unless it has one."""
+    return bool(await shard.write("HSETNX", "meta", "archive", offered))
+
+
+async def progress(shard: Shard, chore: Chore) -> str | None:
+    return await shard.field("meta", f"archive:{chore}")
+
+
+async def note_progress(shard: Shard, chore: Chore, value: str | int) -> None:
+    await shard.write("HSET", "meta", f"archive:{chore}", value)

@@ -62,7 +62,7 @@ class Archiver:
         with contextlib.suppress(StoreUnavailable), anyio.move_on_after(_FIRST_LOOK_SECONDS):
             if self._objects.is_set:
                 await self._adopt()
-            elif identity := await self._shards[0].field("meta", "archive"):
+            elif identity := await archiving.identity(self._shards[0]):
                 await self._objects.verify(identity)
 
     def loops(self) -> dict[str, Callable[[], Awaitable[None]]]:
@@ -109,7 +109,7 @@ class Archiver:
     async def _recorded_identity(self) -> str | None:
         """The first shard decides, unless it has lost its data."""
         for shard in self._shards:
-            if identity := await shard.field("meta", "archive"):
+            if identity := await archiving.identity(shard):
                 return identity
         return None
 
@@ -121,9 +121,9 @@ class Archiver:
             first = self._shards[0]
             if not (identity := await self._recorded_identity()):
                 await self._objects.create(offered := secrets.token_hex(8))
-                if not await first.write("HSETNX", "meta", "archive", offered):
+                if not await archiving.record_identity(first, offered):
                     await self._objects.discard(offered)
-                identity = await first.field("meta", "archive") or offered
+                identity = await archiving.identity(first) or offered
             await self._objects.verify(identity)
             self._identity = identity
 
@@ -136,7 +136,7 @@ class Archiver:
             await self._adopt()
             if survey.identity not in ("", self._identity):
                 raise ConfigurationError("the namespace's shards have different archives.")
-            await shard.write("HSETNX", "meta", "archive", self._identity)
+            await archiving.record_identity(shard, self._identity)
             survey = await archiving.survey(shard, self._settings)
         return survey
 
@@ -202,20 +202,20 @@ class Archiver:
 
     async def _offer_old_runs(self, shard: Shard) -> bool:
         """Look once through the runs that came to rest before there was an archive."""
-        if (cursor := await shard.field("meta", "archive_scan")) == _DONE:
+        if (cursor := await archiving.progress(shard, "old_runs")) == _DONE:
             return False
         await self._survey(shard)
         items, cursor = await index.runs_before(shard, cursor, _OFFERED_AT_ONCE)
         await archiving.offer(shard, [item.id for item in items])
-        await shard.write("HSET", "meta", "archive_scan", cursor or _DONE)
+        await archiving.note_progress(shard, "old_runs", cursor or _DONE)
         return True
 
     async def _find_orphans(self, shard: Shard) -> bool:
         """Redis notes each object before it is stored, but forgets some if it loses writes."""
-        last = await shard.field("meta", "archive_searched")
+        last = await archiving.progress(shard, "orphans")
         if shard.now_ms - int(last or 0) > _ORPHAN_SEARCH_MS:
             await self._objects.verify(identity := (await self._survey(shard)).identity)
-            await shard.write("HSET", "meta", "archive_searched", shard.now_ms)
+            await archiving.note_progress(shard, "orphans", shard.now_ms)
             async for names in self._objects.names(identity, f"{shard.number:02x}"):
                 await archiving.note_orphans(shard, names)
         return False
