@@ -61,6 +61,11 @@ async def think(state, ctx):
     return {"history": append(answer), "_event": "answered"}
 
 
+def keep_partial_answer(ctx):
+    answer = {"role": "assistant", "text": ctx.interrupted.text.strip(), "stopped": True}
+    return {"history": append(answer)} if answer["text"] else None
+
+
 async def send_email(to, idempotency_key):
     """A stand-in too. A real provider would take the key, and send one email for it."""
     return f"sent to {to}"
@@ -89,7 +94,7 @@ chat = (
     .state("thinking").action(think)
         .on("answered", "idle")
         .on("tool_requested", "awaiting_approval")
-        .on("stop", "idle", interrupt=True)
+        .on("stop", "idle", interrupt=True, update=keep_partial_answer)
         .on_error("idle")
     .state("awaiting_approval")
         .on("approve", "using_tool", require_visit=True)

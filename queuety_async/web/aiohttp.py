@@ -68,8 +68,8 @@ async def stream(
     app: Queuety, run_id: str, request: web.Request, *, detail: streams.Detail = "names"
 ) -> web.StreamResponse:
     """As `queuety_async.web.stream`. It returns when the stream is over."""
-    after = streams.resume_point(request.headers, request.query)
-    return await _send(request, await streams.reply_for_own_route(app, run_id, after, detail))
+    start = streams.resume_point(request.headers, request.query)
+    return await _send(request, await streams.reply_for_own_route(app, run_id, start, detail))
 
 
 def _end_streams_on_shutdown(site: web.Application) -> None:

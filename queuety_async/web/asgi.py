@@ -67,8 +67,8 @@ async def stream(
     It sends chunks and state names. `detail="events"` sends the timeline in place of the names,
     with payloads and tracebacks, and `"state"` adds the state before and after each event.
     """
-    after = streams.resume_point(request.headers, request.query_params)
-    return _response(await streams.reply_for_own_route(app, run_id, after, detail))
+    start = streams.resume_point(request.headers, request.query_params)
+    return _response(await streams.reply_for_own_route(app, run_id, start, detail))
 
 
 def _response(reply: messages.Reply) -> Response:

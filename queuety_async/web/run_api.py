@@ -248,8 +248,8 @@ async def artifact(request: Request, run: Run, key: str) -> Any:
 
 @on_run("GET", "/stream")
 async def stream(request: Request, run: Run) -> Reply:
-    after = streams.resume_point(request.headers, request.query)
-    return await streams.open_stream(run, after, request.options(Streaming).detail)
+    start = streams.resume_point(request.headers, request.query)
+    return await streams.open_stream(run, start, request.options(Streaming).detail)
 
 
 @on_run("POST", "/fork")

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import aclosing
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import anyio
 import msgspec
@@ -27,6 +27,8 @@ from queuety_async.web.messages import Reply
 Detail: TypeAlias = Literal["names", "events", "state"]
 
 _TICK_SECONDS, _TICKS_PER_KEEP_ALIVE = 0.5, 30
+_EVENTS_BACK = 20
+_RETRY = b"retry: 1000\n\n"
 _HEADERS = {
     "content-type": "text/event-stream",
     "cache-control": "no-store, no-transform",
@@ -34,33 +36,42 @@ _HEADERS = {
 }
 
 
-def resume_point(headers: Mapping[str, str], query: Mapping[str, str]) -> str | None:
+class Start(NamedTuple):
+    after: str | None
+    whole_visit: bool = False
+
+
+def resume_point(headers: Mapping[str, str], query: Mapping[str, str]) -> Start:
     """A browser that reconnects repeats its first URL, so the header has to win."""
-    return headers.get("last-event-id") or query.get("after") or None
+    after = headers.get("last-event-id") or query.get("after")
+    return Start(after) if after else Start(query.get("visit_at") or None, whole_visit=True)
 
 
-async def open_stream(run: Run, after: str | None, detail: Detail) -> Reply:
-    """Raises for what can be known before the reply starts."""
-    status = await run.status(keys=[])
+async def open_stream(run: Run, start: Start, detail: Detail) -> Reply:
+    """Raises for what can be known before the reply starts, except an outage."""
+    try:
+        status, after = await run.status(keys=[]), start.after
+    except StoreError as error:
+        # An EventSource gives up for good on a 503, but comes back after an empty stream.
+        log.warning("stream_interrupted", run_id=run.id, error=str(error))
+        return Reply(_RETRY, headers=dict(_HEADERS))
     event_id, _, chunk = (after or "0").partition(".")
     numbers = [event_id, chunk] if "." in (after or "") else [event_id]
     well_formed = all(n.isascii() and n.isdigit() and len(n) < 16 for n in numbers)
     if not well_formed or int(event_id) > int(status.cursor):
         raise InvalidCursor(f"{checks.shown(after)} is not the id of an event of this stream.")
-    if status.status in ENDED and after == status.cursor:
+    if status.status in ENDED and start == Start(status.cursor):
         # The one reply after which an EventSource stops reconnecting.
         return Reply(status=204)
-    return Reply(_frames(run, after, detail), headers=dict(_HEADERS))
+    return Reply(_frames(run, start, detail), headers=dict(_HEADERS))
 
 
-async def reply_for_own_route(
-    app: Queuety, run_id: str, after: str | None, detail: Detail
-) -> Reply:
+async def reply_for_own_route(app: Queuety, run_id: str, start: Start, detail: Detail) -> Reply:
     if detail not in get_args(Detail):
         known = checks.listed(get_args(Detail))
         raise InvalidValue(f"detail must be one of {known}, not {checks.shown(detail)}.")
     try:
-        return await open_stream(app.get_run(run_id), after, detail)
+        return await open_stream(app.get_run(run_id), start, detail)
     except problems.EXPECTED as error:
         return problems.as_reply(error)
 
@@ -71,13 +82,38 @@ def _frame(kind: str, data: Any, cursor: str | None = None) -> bytes:
     return f"{head}event: {kind}\ndata: ".encode() + msgspec.json.encode(data) + b"\n\n"
 
 
+def _chunk_data(chunk: Chunk) -> dict[str, Any]:
+    data = {"kind": chunk.kind, "text": chunk.text, "visit": chunk.visit, "attempt": chunk.attempt}
+    if chunk.kind != "text":
+        data["value"] = chunk.value
+    return data if chunk.index is None else data | {"index": chunk.index}
+
+
+def _event_id(cursor: str | None) -> int:
+    return int((cursor or "0").partition(".")[0])
+
+
+async def _start_of_visit(run: Run, event_id: int) -> str:
+    """The cursor of the first event of the visit that this event belongs to."""
+    visit = None
+    for end in range(event_id, 0, -_EVENTS_BACK):
+        offset = max(0, end - _EVENTS_BACK)
+        page = await run.timeline(end - offset, offset, with_state=False)
+        for event in reversed([each for each in page if each.id <= end]):
+            visit = visit or event.visit
+            if event.visit != visit:
+                return str(event_id)
+            event_id = event.id
+    return str(event_id)
+
+
 def _state_after(event: TimelineEvent) -> str:
     return str(event.output["to"]) if event.event == "transitioned" else event.state_name
 
 
 async def _state_at(run: Run, cursor: str | None) -> str | None:
     """The name that a reader who has come this far was last told."""
-    event_id = int((cursor or "0").partition(".")[0])
+    event_id = _event_id(cursor)
     events = await run.timeline(1, event_id - 1, with_state=False) if event_id else []
     return _state_after(events[0]) if events else None
 
@@ -90,15 +126,17 @@ async def _ending(run: Run) -> str | None:
     return status if status in ENDED else None
 
 
-async def _frames(run: Run, after: str | None, detail: Detail) -> AsyncGenerator[bytes]:
-    yield b"retry: 1000\n\n"
+async def _frames(run: Run, start: Start, detail: Detail) -> AsyncGenerator[bytes]:
+    yield _RETRY
+    after = start.after
     try:
+        if start.whole_visit:
+            after = await _start_of_visit(run, _event_id(after))
         state = await _state_at(run, after)
         async with aclosing(run.watch(after, with_state=detail == "state")) as items:
             async for item in items:
                 if isinstance(item, Chunk):
-                    data = {"text": item.text, "visit": item.visit, "attempt": item.attempt}
-                    yield _frame("chunk", data, item.cursor)
+                    yield _frame("chunk", _chunk_data(item), item.cursor)
                 elif detail != "names":
                     yield _frame("timeline", item, item.cursor)
                 elif _state_after(item) != state and (state := _state_after(item)):

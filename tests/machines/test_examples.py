@@ -48,11 +48,9 @@ async def test_a_stopped_answer_is_kept_as_partial_and_the_chat_goes_on():
         story = await app.machine_event(chat_id, "message", {"text": "A story"})
         await chat_agent.show_answer(story, stop_after=2)
         status = await app.machine_call(chat_id, "message", {"text": "Hi", "role": "tool"})
-        assert [each["text"] for each in status.state["history"]] == [
-            "A story",
-            "Hi",
-            "You said: Hi",
-        ]
+        asked, stopped, *rest = (each["text"] for each in status.state["history"])
+        assert (asked, rest) == ("A story", ["Hi", "You said: Hi"])
+        assert stopped.startswith("Once upon")
         chunks = (await app.machine_trace(chat_id)).chunks
         assert "".join(each.text for each in chunks if each.partial).startswith("Once upon ")
         assert "".join(each.text for each in chunks if not each.partial) == "You said: Hi "

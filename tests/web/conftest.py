@@ -6,6 +6,7 @@ from playwright.async_api import async_playwright
 
 from queuety_async import Permanent
 from tests.web.hosts import HOSTS, served
+from tests.web.services import observer, redis, service  # noqa: F401
 
 
 @pytest.fixture(params=HOSTS)

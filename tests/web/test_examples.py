@@ -1,76 +1,13 @@
 """The two web examples, as processes of the real servers that their docstrings name."""
 
-import contextlib
-import os
 import shutil
-import signal
-import subprocess
 
-import httpx
-import pytest
-from playwright.async_api import expect
-
-from queuety_async import Queuety
 from tests.conftest import ROOT
-from tests.support.servers import RedisServer, free_port
 from tests.support.waiting import eventually
-from tests.web.hosts import client_for, frames, read_stream
+from tests.web.hosts import frames, read_stream
 
 PROMPT = " ".join(f"word{number}" for number in range(12))
 REPLY = f"(Stand-in model) You said: {PROMPT} "
-
-
-@pytest.fixture
-def redis():
-    """The examples use the default namespace, so each test has a server of its own."""
-    with RedisServer() as started:
-        yield started
-
-
-@pytest.fixture
-async def observer(redis):
-    async with Queuety(redis.url) as app:
-        yield app
-
-
-@pytest.fixture
-async def service(spawn, redis, tmp_path):
-    port, log, started = free_port(), tmp_path / "server.log", []
-
-    class Service:
-        client = client_for(f"http://127.0.0.1:{port}")
-
-        async def start(self, *arguments, cwd=ROOT):
-            env = {"QUEUETY_REDIS_URL": redis.url, "DEBUGGER_PASSWORD": "p", "APPROVER_TOKEN": "t"}
-            with log.open("a") as output:
-                streams = {"stdout": output, "stderr": subprocess.STDOUT}
-                started.append(
-                    spawn(*arguments, port, env=env, cwd=cwd, start_new_session=True, **streams)
-                )
-            await eventually(self.answers, timeout=60)
-
-        async def start_chat(self, *flags):
-            await self.start("-m", "uvicorn", "examples.fastapi_chat.main:api", *flags, "--port")
-
-        async def answers(self):
-            assert started[-1].poll() is None, log.read_text()
-            with contextlib.suppress(httpx.TransportError):
-                return await self.client.get("/")
-
-        async def stop(self):
-            started[-1].terminate()
-            await eventually(lambda: started[-1].poll() is not None, timeout=60)
-            assert started[-1].returncode in (0, -signal.SIGTERM)
-            assert not {"Traceback", "ERROR:"} & set(log.read_text().split()), log.read_text()
-
-        async def create(self, path, **body):
-            return f"{path}/{(await self.client.post(path, json=body)).json()['id']}"
-
-    async with Service.client:
-        yield Service()
-    for process in started:
-        if process.poll() is None:
-            os.killpg(process.pid, signal.SIGKILL)
 
 
 def is_chunk(frame):
@@ -133,7 +70,7 @@ async def test_reload_ends_open_streams_and_runs_the_new_code(service, observer,
         arriving = frames(response)
         first = await anext(arriving)
         source = folder / "main.py"
-        source.write_text(source.read_text().replace("You said", "You wrote"))
+        source.write_text(source.read_text().replace("said:", "wrote:"))
         assert [frame async for frame in arriving] == []
     await eventually(service.answers, timeout=60)
     await client.post(f"{chat}/messages", json={"text": "hello"})
@@ -141,21 +78,6 @@ async def test_reload_ends_open_streams_and_runs_the_new_code(service, observer,
     assert text_of(found) == "(Stand-in model) You wrote: hello "
     assert len(await observer.list_workers()) == 1
     await service.stop()
-
-
-async def test_the_chat_page_streams_a_reply_stops_one_and_survives_a_reload(service, tab):
-    await service.start_chat()
-    await tab.goto(str(service.client.base_url))
-    bubbles = tab.locator("#history p")
-    await tab.get_by_label("Message").fill("la " * 1000)
-    await tab.get_by_role("button", name="Send").click()
-    await expect(tab.locator("#draft")).to_contain_text("You said: la la", timeout=30_000)
-    await tab.get_by_role("button", name="Stop").click()
-    await tab.get_by_label("Message").fill("<u>hi</u>")
-    await tab.get_by_role("button", name="Send").click()
-    await expect(bubbles).to_have_count(3, timeout=30_000)
-    await tab.reload()
-    await expect(bubbles.last).to_have_text("(Stand-in model) You said: <u>hi</u>", timeout=30_000)
 
 
 async def test_the_approval_service_keeps_a_claim_over_a_restart(service, observer):

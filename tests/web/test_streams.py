@@ -1,9 +1,13 @@
 """Server-sent events: what they hold, and that they resume exactly."""
 
+import asyncio
+
 import pytest
 
+from queuety_async import Queuety
+from tests.support.servers import RedisServer
 from tests.support.waiting import eventually
-from tests.web.hosts import frames, read_stream
+from tests.web.hosts import frames, read_stream, served
 
 WORDS = ["one ", "two\n\nevent: end\n", "three"]
 
@@ -79,3 +83,40 @@ async def test_deleting_a_run_ends_its_stream(app, client, review):
         await anext(arriving)
         await app.delete_machine(run_id)
         assert [frame.data async for frame in arriving][-1] == {"status": "deleted"}
+
+
+async def test_a_page_that_loads_during_a_reply_gets_all_of_it(app, client):
+    async def reply(ctx):
+        await ctx.chunk(f"visit {ctx.visit}")
+        await ctx.emit("end", {"n": 1})
+        return "again" if ctx.visit == 1 else await asyncio.Event().wait()
+
+    builder = app.machine("m").defer("later").state("a").action(reply).on("again", "a")
+    run = app.get_run(await builder.on("later", "a").dispatch())
+    async with app.worker(grace=0):
+        await read_stream(client, f"api/runs/{run.id}/stream", until=is_second_value)
+        for _ in range(45):
+            await run.send("later")
+        url = f"api/runs/{run.id}/stream?visit_at={(await run.status()).cursor}"
+        found = await read_stream(client, url, until=is_second_value)
+        assert await read_stream(client, url, found[0].id, until=is_second_value) == found[1:]
+    place = {"visit": 2, "attempt": 1}
+    assert [frame[1:] for frame in found] == [
+        ("chunk", {"kind": "text", "text": "visit 2", **place}),
+        ("chunk", {"kind": "end", "text": "", "value": {"n": 1}, **place}),
+    ]
+
+
+def is_second_value(frame):
+    return "value" in frame.data and frame.data["visit"] == 2
+
+
+async def test_in_an_outage_a_stream_is_empty_so_that_its_reader_comes_back(host):
+    with RedisServer() as redis:
+        async with Queuety(redis.url, call_timeout=0.3) as app, served(host, app) as client:
+            run_id = await app.machine("m").state("a").dispatch()
+            redis.kill()
+            for url in (client.base_url.join(f"/own/{run_id}"), f"api/runs/{run_id}/stream"):
+                reply = await client.get(url)
+                assert (reply.status_code, reply.text) == (200, "retry: 1000\n\n")
+                assert reply.headers["content-type"].startswith("text/event-stream")
