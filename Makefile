@@ -4,7 +4,7 @@ export PYTHON VENV
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint bench chaos matrix dev
+.PHONY: demo test lint bench chaos matrix dev stubs
 
 demo:
 	@scripts/setup.sh run
@@ -22,6 +22,9 @@ lint: dev
 
 test: lint
 	$(BIN)/pytest -q -n 3 $(ARGS)
+
+stubs: dev
+	$(BIN)/python scripts/stubs.py
 
 bench: dev
 	$(BIN)/python -m bench $(ARGS)

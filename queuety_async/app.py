@@ -3,10 +3,10 @@
 import asyncio
 import inspect
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
 from functools import partial
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar, cast
 
 from msgspec.structs import replace
 
@@ -14,8 +14,11 @@ from queuety_async.jobs.budget_calls import BudgetCalls
 from queuety_async.jobs.calls import JobCalls
 from queuety_async.jobs.queue_calls import QueueCalls
 from queuety_async.jobs.schedules import ScheduleCalls
+from queuety_async.kernel.blocking.client import Configuration
+from queuety_async.kernel.blocking.proxy import Blocking
 from queuety_async.kernel.entry_lock import EntryLock
-from queuety_async.kernel.handlers.invoking import Middleware
+from queuety_async.kernel.handlers import signatures
+from queuety_async.kernel.handlers.invoking import Middleware, ThreadHook
 from queuety_async.kernel.runs.calls import RunCalls
 from queuety_async.kernel.runs.stalls import warn_of_stalled_waits
 from queuety_async.kernel.runtime import Runtime, Startable
@@ -23,8 +26,8 @@ from queuety_async.machines.control_calls import MachineControlCalls
 from queuety_async.machines.kind import MACHINES
 from queuety_async.model import checks, limits
 from queuety_async.model.checks import Duration
-from queuety_async.model.errors import ConfigurationError
 from queuety_async.store.archive.objects import check_place
+from queuety_async.model.errors import ConfigurationError, DefinitionError
 from queuety_async.store.background import forever, stop, to_the_end
 from queuety_async.store.connection.credentials import Provider, check_provider
 from queuety_async.store.connection.server import Server
@@ -32,17 +35,19 @@ from queuety_async.store.connection.urls import locate
 from queuety_async.store.keys import check_namespace
 from queuety_async.store.settings import ArchiveSettings, Durability, Settings
 from queuety_async.store.store import Store
-from queuety_async.worker.settings import check_settings
+from queuety_async.worker.settings import DEFAULT_THREADS, check_settings
 from queuety_async.worker.worker import Worker
 from queuety_async.workflows.calls import WorkflowCalls
 from queuety_async.workflows.kind import WORKFLOWS
 
 if TYPE_CHECKING:
     from obstore.store import ObjectStore
+    from queuety_async.sync import BlockingQueuety
 
 Lifespan: TypeAlias = Callable[..., AbstractAsyncContextManager[Any]]
 AnyBuilder = TypeVar("AnyBuilder", bound=Startable)
 AnyMiddleware = TypeVar("AnyMiddleware", bound=Middleware)
+AnyThreadHook = TypeVar("AnyThreadHook", bound=ThreadHook)
 
 
 class Queuety(
@@ -99,9 +104,15 @@ class Queuety(
         )
         self._lifespan = lifespan
         self._runtime = Runtime(MACHINES, WORKFLOWS)
+        self._runtime.blocking.configuration = self._configuration
         self._schedules = {}
         self._exits = AsyncExitStack()
         self._entry_lock = EntryLock()
+
+    @property
+    def sync(self) -> "BlockingQueuety":
+        """The same calls, blocking. They need no entering, and work from any thread."""
+        return cast("BlockingQueuety", Blocking(self))
 
     async def __aenter__(self) -> Self:
         async with self._entry_lock.held():
@@ -121,8 +132,8 @@ class Queuety(
 
         def __enter__(self):
             raise ConfigurationError(
-                "the app is entered with `async with`. From synchronous code, use asyncio.run or "
-                "anyio.from_thread.start_blocking_portal."
+                "the app is entered with `async with`. Synchronous code enters nothing, and "
+                "makes its calls through `.sync`, as in `app.sync.list_queues()`."
             )
 
         def __exit__(self, *_): ...
@@ -137,6 +148,10 @@ class Queuety(
                 with runtime.clean_context.adopting_changes():
                     runtime.deps = await exits.enter_async_context(self._make_deps(self._lifespan))
             self._exits = exits.pop_all()
+
+    def _configuration(self) -> Configuration:
+        lifespan = partial(self._make_deps, self._lifespan or (lambda: nullcontext()))
+        return Configuration(self._locate(), self._settings, lifespan)
 
     def _make_deps(self, lifespan: Lifespan) -> AbstractAsyncContextManager[Any]:
         made = lifespan(self) if inspect.signature(lifespan).parameters else lifespan()
@@ -164,14 +179,16 @@ class Queuety(
         lease: Duration = 30,
         grace: Duration = 25,
         *,
+        threads: int = DEFAULT_THREADS,
         max_memory: int | None = None,
     ) -> Worker:
         """A worker in this process, for `async with`. No `queues` means all of them.
 
         Others take over its work after `lease` of silence. On leaving, it waits up to `grace` for
         what is running. Near `max_memory` bytes, or its container's limit, it takes no new work.
+        Of the `concurrency` handlers that it takes, `threads` can be sync ones that are running.
         """
-        settings = check_settings(queues, concurrency, lease, grace, max_memory)
+        settings = check_settings(queues, concurrency, lease, grace, max_memory, threads)
         return Worker(self, self._runtime, self._schedules.values(), settings)
 
     def register(self, builder: AnyBuilder) -> AnyBuilder:
@@ -188,6 +205,13 @@ class Queuety(
         self._runtime.middleware.append(hook)
         return hook
 
+    def thread_middleware(self, hook: AnyThreadHook) -> AnyThreadHook:
+        """Wrap every sync handler in `def hook(ctx, call_next)`, inside the handler's thread."""
+        if signatures.is_async(hook):
+            raise DefinitionError("thread_middleware takes a plain `def`; this one is middleware.")
+        self._runtime.thread_hooks.append(hook)
+        return hook
+
 
 def reconfigure(
     app: Queuety,
@@ -199,9 +223,11 @@ def reconfigure(
     saved = app._locate, app._lifespan, app._settings
     app._locate, app._lifespan = find_server or app._locate, lifespan or app._lifespan
     app._settings = replace(app._settings, **settings)
+    app._runtime.blocking.close()
 
     def undo() -> None:
         app._locate, app._lifespan, app._settings = saved
+        app._runtime.blocking.close()
 
     return undo
 

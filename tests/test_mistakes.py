@@ -7,7 +7,6 @@ import warnings
 
 import pytest
 import structlog
-from anyio.from_thread import start_blocking_portal
 from pydantic import BaseModel
 
 from queuety_async import (
@@ -316,13 +315,6 @@ async def test_a_second_loop_is_refused_while_the_first_is_still_entering(server
     finally:
         may_enter.set()
     assert await first
-
-
-def test_synchronous_code_calls_through_a_portal(server, namespace):
-    app = Queuety(server.url, namespace=namespace)
-    with start_blocking_portal() as portal, portal.wrap_async_context_manager(app):
-        machine_id = portal.call(waiting(app).dispatch)
-        assert portal.call(app.machine_call, machine_id, "close").current_state == "closed"
 
 
 async def test_discarded_job_options_warn_and_used_ones_do_not(app):

@@ -9,7 +9,7 @@ from queuety_async.cli.commands import CONTEXT_SETTINGS, app_target, given
 from queuety_async.cli.exits import needs_extra, reported
 from queuety_async.cli.inputs import DURATION, SIZE
 from queuety_async.cli.logs import configure_logging, route_structlog
-from queuety_async.worker.settings import check_settings
+from queuety_async.worker.settings import DEFAULT_THREADS, check_settings
 
 _LEVELS = ["debug", "info", "warning", "error"]
 
@@ -18,6 +18,7 @@ _LEVELS = ["debug", "info", "warning", "error"]
 @click.argument("target", metavar="MODULE:APP", required=False)
 @click.option("--queues", "-q", multiple=True, help="Queues to serve, by commas. Default: all.")
 @click.option("--concurrency", "-c", default=100, help="Handlers to run at once in a process.")
+@click.option("--threads", default=DEFAULT_THREADS, help="Of those, how many may be sync ones.")
 @click.option("--lease", type=DURATION, default="30s", help="Silence until others take its work.")
 @click.option("--grace", type=DURATION, default="25s", help="What running work gets at shutdown.")
 @click.option(
@@ -80,7 +81,9 @@ def main(
         configure_logging(plan.log_level, plan.log_format)
     board = health.Board(bounds.least, longest_silence=plan.lease)
     with reported(), contextlib.ExitStack() as exits:
-        check_settings(plan.queues, plan.concurrency, plan.lease, plan.grace, plan.max_memory)
+        check_settings(
+            plan.queues, plan.concurrency, plan.lease, plan.grace, plan.max_memory, plan.threads
+        )
         if plan.metrics:
             with needs_extra("prometheus", "--metrics"):
                 import prometheus_client  # noqa: F401

@@ -28,7 +28,7 @@ from queuety_async.model.checks import Duration
 from queuety_async.model.enums import JobStatus
 from queuety_async.model.errors import JobNotFound
 from queuety_async.model.job_records import DeadLetterCount, JobInfo
-from queuety_async.model.policy import Options
+from queuety_async.model.policy import HandlerOptions
 from queuety_async.model.records import Page
 
 P = ParamSpec("P")
@@ -78,7 +78,7 @@ class JobCalls(Calls):
         *,
         name: str | None = None,
         on_dead: Job[..., Any] | None = None,
-        **options: Unpack[Options],
+        **options: Unpack[HandlerOptions],
     ) -> JobDecorator: ...
 
     def job(
@@ -88,7 +88,7 @@ class JobCalls(Calls):
         *,
         name: str | None = None,
         on_dead: Job[..., Any] | None = None,
-        **options: Unpack[Options],
+        **options: Unpack[HandlerOptions],
     ) -> Any:
         """Declare a job, as `@app.job` or `@app.job(...)`.
 

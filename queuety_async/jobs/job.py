@@ -6,13 +6,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import partial
-from typing import Any, Generic, ParamSpec, Self, TypeVar, Unpack, cast
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, Unpack, cast
 
 import msgspec
 
 from queuety_async.jobs import bulk
 from queuety_async.jobs.handle import JobHandle
 from queuety_async.jobs.handler import JobHandler
+from queuety_async.kernel.blocking.proxy import Blocking
 from queuety_async.kernel.filled_jobs import Facts
 from queuety_async.kernel.immutable import Immutable
 from queuety_async.kernel.runtime import Runtime
@@ -25,7 +26,11 @@ from queuety_async.model.table import FilledJob
 from queuety_async.store.operations import jobs
 from queuety_async.store.operations.messages import Effect
 from queuety_async.store.shard import Shard
+from queuety_async.store.store import Store
 from queuety_async.store.task_names import lane_of
+
+if TYPE_CHECKING:
+    from queuety_async.sync import BlockingJob
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -63,6 +68,11 @@ class Job(Immutable, Generic[Parameters, Result]):
         self._stored_policy = None if stored == Policy() else stored
         self._is_plain = timing == Timing()
         self._around = self._spec_around(None, None)
+
+    @property
+    def sync(self) -> "BlockingJob[Parameters, Result]":
+        """The same calls, blocking."""
+        return cast("BlockingJob[Parameters, Result]", Blocking(self))
 
     def with_options(
         self,
@@ -156,7 +166,7 @@ class Job(Immutable, Generic[Parameters, Result]):
 
     def _timed_groups(self, encoded: list[str]) -> Iterator[bulk.Group]:
         store, by_shard = self._runtime.store, defaultdict[Shard, list[int]](list)
-        plans = [self._plan(store.next_shard(), arguments) for arguments in encoded]
+        plans = [self._plan(store, store.next_shard(), arguments) for arguments in encoded]
         for place, (shard, _, _) in enumerate(plans):
             by_shard[shard].append(place)
 
@@ -171,7 +181,8 @@ class Job(Immutable, Generic[Parameters, Result]):
         )
 
     async def _enqueue_timed(self, arguments: str) -> JobHandle[Result]:
-        shard, job_id, job = self._plan(self._runtime.store.next_shard(), arguments)
+        store = self._runtime.store
+        shard, job_id, job = self._plan(store, store.next_shard(), arguments)
         return JobHandle(self._runtime, (await jobs.enqueue(shard, self._lane, [job_id, job]))[0])
 
     def _spec_around(self, key: str | None, carrier: str | None) -> tuple[str, str]:
@@ -192,9 +203,11 @@ class Job(Immutable, Generic[Parameters, Result]):
             return None
         return f"{self.name}\n#{self._handler.fingerprint(arguments)}"
 
-    def _plan(self, shard: Shard, arguments: str) -> tuple[Shard, str, jobs.Job]:
+    def _plan(
+        self, store: Store | None, shard: Shard, arguments: str
+    ) -> tuple[Shard, str, jobs.Job]:
         """A key decides the shard; otherwise it is the one given."""
-        key, timing, store = self._key(arguments), self._timing, self._runtime.open_store
+        key, timing = self._key(arguments), self._timing
         if key and store:
             shard = store.shard_for_key(key)
         spec = self._spec(arguments, key)
@@ -202,7 +215,7 @@ class Job(Immutable, Generic[Parameters, Result]):
         return shard, shard.new_id(), job
 
     def _effect(self, shard: Shard, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Effect:
-        _, job_id, job = self._plan(shard, self._encode(args, kwargs))
+        _, job_id, job = self._plan(self._runtime.open_store, shard, self._encode(args, kwargs))
         return Effect("enqueue", job_id, job)
 
     def _filled(self, where: str, facts: Facts) -> FilledJob:

@@ -104,7 +104,8 @@ class QueueCalls(Calls):
         """Attempts of jobs, actions and steps. Other processes' figures lag by up to a second."""
         checks.count(minutes, "minutes", most=queues.STATISTICS_MINUTES)
         shard = self._runtime.store.shards[0]
-        await asyncio.gather(*(write() for write in self._runtime.statistics_writers))
+        if self._runtime.store is self._runtime.open_store:
+            await asyncio.gather(*(write() for write in self._runtime.statistics_writers))
         await shard.clock_shift_ms()  # Brings the clock up to date.
         now = shard.clock_ms() // 60_000
         flat = await asyncio.gather(

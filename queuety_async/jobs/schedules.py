@@ -14,6 +14,7 @@ import msgspec
 from cronsim import CronSim, CronSimError
 
 from queuety_async.jobs.job import Job
+from queuety_async.kernel.handlers.registry import is_interactive
 from queuety_async.kernel.runtime import Calls, Startable
 from queuety_async.model import checks
 from queuety_async.model.checks import Duration
@@ -156,7 +157,7 @@ class ScheduleCalls(Calls):
         if keyed:
             raise DefinitionError("what is scheduled takes no key; use overlap='skip' instead.")
         name = checks.name(own_name if name is None else name, "the name", DefinitionError)
-        if name in self._schedules:
+        if name in self._schedules and not is_interactive():
             raise DefinitionError(f"there already is a schedule {name!r}; give this one a name=.")
         policy = checks.choice(overlap, Overlap, "overlap", DefinitionError)
         self._schedules[name] = Schedule(name, _rule(every, cron, tz), policy, target, values)

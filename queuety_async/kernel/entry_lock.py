@@ -26,8 +26,8 @@ class EntryLock:
             if loop is not self._loop:
                 if self.entries or self._held:
                     raise ConfigurationError(
-                        "the app is still entered on another event loop. Enter it once, and hand "
-                        "calls from other threads to that loop, as anyio's blocking portal does."
+                        "the app is still entered on another event loop. Enter it once, and make "
+                        "calls from other threads through `.sync`."
                     )
                 self._loop, self._turn = loop, asyncio.Lock()
             self._held += 1

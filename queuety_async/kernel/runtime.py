@@ -4,9 +4,11 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Hashable
 from contextlib import AbstractContextManager, nullcontext
+from queue import SimpleQueue
 from typing import Any, Protocol
 from weakref import WeakValueDictionary
 
+from queuety_async.kernel.blocking.client import BlockingClient
 from queuety_async.kernel.handlers.isolation import CleanContext
 from queuety_async.kernel.handlers.registry import Registry
 from queuety_async.kernel.runs.view_cache import ViewCache
@@ -19,6 +21,13 @@ from queuety_async.store.store import Store
 
 _DEFINITIONS_PERIOD = 600
 _UNTRACED = nullcontext()
+_NOT_ENTERED = (
+    "the app is not entered. Make calls inside `async with app:`; in a web server, enter it in "
+    "the lifespan. Blocking calls, through `.sync`, need no entering."
+)
+_ON_ANOTHER_LOOP = (
+    "the app was entered on another event loop. From a thread, make the call through `.sync`."
+)
 
 
 class Startable(Protocol):
@@ -39,6 +48,9 @@ class Runtime:
         self.kinds = {kind.name: kind for kind in kinds}
         self.registry = Registry()
         self.middleware: list[Callable[..., Awaitable[Any]]] = []
+        self.thread_hooks: list[Callable[..., Any]] = []
+        # Where the blocking harness takes sync handlers from, to run them in the test's thread.
+        self.lent_thread: SimpleQueue[Any] | None = None
         # Gives the trace context that events, runs and jobs carry to their handlers.
         self.carrier: Callable[[], str | None] = lambda: None
         # Surrounds an enqueue, given the job, its queue and, for a batch, how many there are.
@@ -60,21 +72,17 @@ class Runtime:
         # The state of the fan-outs that this process is working on, which their branches share.
         self.fan_outs: dict[str, asyncio.Future[Any]] = {}
         self.open_store: Store | None = None
+        self.other_loop_message = _ON_ANOTHER_LOOP
+        self.blocking = BlockingClient()
 
     @property
     def store(self) -> Store:
         store = self.open_store
-        if store is None:
-            raise ConfigurationError(
-                "the app is not entered. Make calls inside `async with app:`; in a web server, "
-                "enter it in the lifespan."
-            )
-        if store.loop is not asyncio.get_running_loop():
-            raise ConfigurationError(
-                "the app was entered on another event loop. From a thread, hand the call to that "
-                "loop with asyncio.run_coroutine_threadsafe or anyio.from_thread.run."
-            )
-        return store
+        if store is not None and store.loop is asyncio._get_running_loop():
+            return store
+        if blocking := self.blocking.store_here():
+            return blocking
+        raise ConfigurationError(_NOT_ENTERED if store is None else self.other_loop_message)
 
     def shard_of_run(self, run_id: str) -> Shard:
         shard = self.store.shard_of(run_id)

@@ -1,11 +1,12 @@
 """The builder of state machines."""
 
 from collections.abc import Iterable
-from typing import Any, Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack, cast
 
 from msgspec.structs import replace
 
 from queuety_async.jobs.job import Job
+from queuety_async.kernel.blocking.proxy import Blocking
 from queuety_async.kernel.builder import Builder, merge_fields, state_key, static_payload
 from queuety_async.kernel.handlers.handler import MACHINE_PARAMETERS, Handler, Kind
 from queuety_async.kernel.instructions import Instruction
@@ -21,6 +22,9 @@ from queuety_async.model.enums import ENDED, StateMachineStatus
 from queuety_async.model.errors import DefinitionError, MachineNotFound
 from queuety_async.model.records import Receipt
 from queuety_async.model.table import Definition, Timer, Transition
+
+if TYPE_CHECKING:
+    from queuety_async.sync import BlockingMachineBuilder
 
 
 def _name(value: object, what: str) -> str:
@@ -46,6 +50,11 @@ class OnOptions(TypedDict, total=False):
 class MachineBuilder(Builder):
     __slots__ = ()
     _kind = "machine"
+
+    @property
+    def sync(self) -> "BlockingMachineBuilder":
+        """The same calls, blocking."""
+        return cast("BlockingMachineBuilder", Blocking(self))
 
     def _compile(self, instructions: tuple[Instruction, ...]) -> Definition:
         return compile_machine(self.name, instructions)

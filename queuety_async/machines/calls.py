@@ -17,7 +17,7 @@ from queuety_async.model import checks
 from queuety_async.model.checks import Duration
 from queuety_async.model.enums import StateMachineStatus
 from queuety_async.model.errors import DefinitionError, NotFound, RunNotFound
-from queuety_async.model.policy import Options
+from queuety_async.model.policy import HandlerOptions
 from queuety_async.model.records import (
     Artifact,
     Chunk,
@@ -57,11 +57,11 @@ class MachineCalls(Calls):
     def action(self, handler: Source, /, *, name: str | None = None) -> Source: ...
     @overload
     def action(
-        self, /, *, name: str | None = None, **config: Unpack[Options]
+        self, /, *, name: str | None = None, **config: Unpack[HandlerOptions]
     ) -> Callable[[Source], Source]: ...
 
     def action(
-        self, handler: Any = None, /, *, name: str | None = None, **config: Unpack[Options]
+        self, handler: Any = None, /, *, name: str | None = None, **config: Unpack[HandlerOptions]
     ) -> Any:
         """Register an action or step, under another name or with a config."""
         return self._declare("action", handler, name, config)

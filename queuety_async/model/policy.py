@@ -34,6 +34,13 @@ class Options(TypedDict, total=False):
     cost_units: Cost | Callable[..., Cost]
 
 
+class HandlerOptions(Options, total=False):
+    """Those that only a handler's own declaration may set."""
+
+    retry_on: type[BaseException] | Sequence[type[BaseException]]
+    aliases: Sequence[str]
+
+
 class Policy(msgspec.Struct, frozen=True, omit_defaults=True):
     """Checked options. None leaves the choice to the next level: a builder, or the default."""
 
@@ -151,7 +158,9 @@ def to_policy(options: Mapping[str, Any], owner: str) -> Policy:
     for option, value in options.items():
         what = f"{option} of {owner}"
         if option not in Options.__annotations__:
-            hint = checks.near_match(option, Options.__annotations__)
+            hint = checks.near_match(option, HandlerOptions.__annotations__)
+            if option in HandlerOptions.__annotations__:
+                hint = " It belongs where the handler is declared."
             hint = hint or f" The options are {checks.listed(Options.__annotations__)}."
             raise error(f"{owner} has no option {option!r}.{hint}")
         match option:

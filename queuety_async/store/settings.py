@@ -40,3 +40,5 @@ class Settings(msgspec.Struct, frozen=True):
     archive: ArchiveSettings = ArchiveSettings(None, 0, 0)
     # Otherwise an unused namespace stays so until the first write.
     creates_on_entry: bool = True
+    # Whether a call gives up at `call_timeout` itself, and not when a later try has failed.
+    is_punctual: bool = False

@@ -7,6 +7,7 @@ import tempfile
 import uuid
 from collections.abc import AsyncIterator, Iterator
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,11 +29,17 @@ from queuety_async.store.connection.urls import locate
 from queuety_async.store.embedded.server import EmbeddedServer
 from queuety_async.store.keys import check_namespace
 from queuety_async.store.operations import upkeep
+from queuety_async.store.store import Store
 from queuety_async.worker.oversight import Oversight
 from queuety_async.worker.worker import Worker
 
 # While time moves, a handler that has run for this long is taken to be slower than the clock.
 _SLOW_SECONDS = 0.5
+_ON_ANOTHER_LOOP = (
+    "the harness was entered on another event loop, as happens when a fixture and its test have "
+    "different loops, or under a TestClient. Enter it in the test, and call the server on that "
+    "loop with httpx.ASGITransport. For a sync test there is blocking_harness."
+)
 
 
 class Harness:
@@ -42,11 +49,28 @@ class Harness:
         self.app = app
         self._worker = worker
         self._shards = runtime_of(app).store.shards
+        self._loop = asyncio.get_running_loop()
         self._drains = 0
         self._oversight = Oversight(worker, may_work=self._is_wanted)
 
     def _is_wanted(self) -> bool:
-        return self._drains > 0 or any(shard.hints.subscriptions for shard in self._shards)
+        blocking = runtime_of(self.app).blocking.store
+        shards = [*self._shards, *(blocking.shards if blocking else ())]
+        return self._drains > 0 or any(shard.hints.subscriptions for shard in shards)
+
+    def _work_for_waits(self, store: Store) -> None:
+        for shard in store.shards:
+            shard.hints.on_listen = partial(
+                self._loop.call_soon_threadsafe, self._oversight.look_for_work
+            )
+
+    @contextlib.contextmanager
+    def _raising(self, wanted: bool) -> Iterator[None]:
+        errors: list[BaseException] = []
+        with self._oversight.hearing_of_failures(errors.append):
+            yield
+        if wanted and errors:
+            raise errors[0]
 
     @property
     def now(self) -> datetime:
@@ -57,16 +81,25 @@ class Harness:
         """Import a run that `export` gave, and return its id."""
         return await self.app.import_run(bundle)
 
-    async def drain(self, timeout: Duration = 30) -> None:
-        """Run until nothing is due. Retries and timers that lie ahead need `advance`."""
-        await self._run(timeout, None)
+    async def drain(self, timeout: Duration = 30, *, raise_errors: bool = False) -> None:
+        """Run until nothing is due. Retries and timers that lie ahead need `advance`.
 
-    async def advance(self, duration: Duration, timeout: Duration = 30) -> None:
+        With `raise_errors`, it then raises the first error with which a handler failed meanwhile.
+        """
+        with self._raising(raise_errors):
+            await self._run(timeout, None)
+
+    async def advance(
+        self, duration: Duration, timeout: Duration = 30, *, raise_errors: bool = False
+    ) -> None:
         """Move the clock through each timer, retry, schedule and refill in order, and drain.
 
         `timeout` bounds each step.
         """
-        left_ms = checks.milliseconds(duration, "the duration")
+        with self._raising(raise_errors):
+            await self._advance(checks.milliseconds(duration, "the duration"), timeout)
+
+    async def _advance(self, left_ms: int, timeout: Duration) -> None:
         await self._run(timeout, _SLOW_SECONDS)
         passed: set[str] = set()
         while left_ms > 0:
@@ -82,10 +115,13 @@ class Harness:
 
     async def _run(self, timeout: Duration, ignore_older_than: float | None) -> None:
         seconds = checks.milliseconds(timeout, "timeout") / 1000
+        if asyncio.get_running_loop() is not self._loop:
+            raise ConfigurationError(_ON_ANOTHER_LOOP)
         self._drains += 1
         try:
             with anyio.fail_after(seconds):
                 await self._worker.until_idle(ignore_older_than=ignore_older_than)
+                await self._oversight.write_statistics()
         except TimeoutError:
             names = sorted(self._oversight.slow_handlers())
             cause = f"still running: {checks.listed(names)}" if names else "new work keeps coming"
@@ -101,13 +137,15 @@ def _redirected(
     if runtime_of(app).open_store:
         raise ConfigurationError("the harness enters the app itself, so do not enter it first.")
     with tempfile.TemporaryDirectory(prefix="queuety-") as folder:
-        throwaway = EmbeddedServer(Path(folder), durable=False)
         own = settings_of(app).archive
         if archive is None and (own.place or os.environ.get(ARCHIVE_URL)):
             archive = Path(folder, "archive").as_uri()
+        runtime = runtime_of(app)
+        saved = runtime.other_loop_message, runtime.blocking.on_open
+        runtime.other_loop_message = _ON_ANOTHER_LOOP
         undo = reconfigure(
             app,
-            lambda: locate(url) if url else Embedded(throwaway),
+            lambda: locate(url) if url else Embedded(EmbeddedServer(Path(folder), durable=False)),
             None if deps is UNSET else lambda: contextlib.nullcontext(deps),
             durability=None,
             credentials=None,
@@ -118,6 +156,7 @@ def _redirected(
             yield
         finally:
             undo()
+            runtime.other_loop_message, runtime.blocking.on_open = saved
 
 
 @contextlib.asynccontextmanager
@@ -142,6 +181,6 @@ async def harness(
             worker = app.worker(grace=0)
             tools = Harness(app, worker)
             async with worker:
-                for shard in tools._shards:
-                    shard.hints.on_listen = tools._oversight.look_for_work
+                tools._work_for_waits(runtime_of(app).store)
+                runtime_of(app).blocking.on_open = tools._work_for_waits
                 yield tools

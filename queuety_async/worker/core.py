@@ -71,13 +71,14 @@ class WorkerCore:
         self.slow_handlers: deque[str] = deque(maxlen=5)
         self.reported_missing: set[tuple[str, ...]] = set()
         self.trials = Trials(self.running, lambda: self.slot_freed())
-        self.threads = Threads()
+        self.threads = Threads(settings.threads, runtime.lent_thread)
         self.marks: Marks | None = None
         self.full_server = FullServer(self.store.shards)
         self.note_parked: list[Callable[..., None]] = []
         self.ticked_at = time.monotonic()
         self.slot_freed: Callable[[], None] = lambda: None
         self.lease_taken: Callable[[], None] = lambda: None
+        self.on_failure: Callable[[BaseException], None] = lambda error: None
         self.on_new_token: list[Callable[[], None]] = []
         self._young: list[Calling] = []
 

@@ -1,7 +1,8 @@
 """What the worker command and the test harness need of a worker beyond its public calls."""
 
+import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from queuety_async.worker.marks import Marks
 from queuety_async.worker.standby import Lease
@@ -22,6 +23,18 @@ class Oversight:
 
     def look_for_work(self) -> None:
         self._worker._claimer.poke()
+
+    @contextlib.contextmanager
+    def hearing_of_failures(self, listener: Callable[[BaseException], None]) -> Iterator[None]:
+        core = self._worker._core
+        before, core.on_failure = core.on_failure, listener
+        try:
+            yield
+        finally:
+            core.on_failure = before
+
+    async def write_statistics(self) -> None:
+        await self._worker._statistics.write()
 
     async def next_due_in_ms(self) -> float:
         waits = [self._worker._scheduler.next_in_ms()]

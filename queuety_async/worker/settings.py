@@ -7,6 +7,9 @@ from queuety_async.model import checks
 from queuety_async.model.checks import Duration
 from queuety_async.model.errors import ConfigurationError
 
+# Each may hold a database connection, of which Postgres allows 100 unless it is told otherwise.
+DEFAULT_THREADS = 10
+
 
 def seconds_between_heartbeats(lease: float) -> float:
     return min(lease / 3, 5)
@@ -19,6 +22,7 @@ class WorkerSettings:
     lease_ms: int
     grace: float
     max_memory: int | None
+    threads: int
 
     @property
     def heartbeat(self) -> float:
@@ -31,6 +35,7 @@ def check_settings(
     lease: Duration,
     grace: Duration,
     max_memory: int | None,
+    threads: int,
 ) -> WorkerSettings:
     error = ConfigurationError
     names = [queues] if isinstance(queues, str) else queues or ()
@@ -40,4 +45,5 @@ def check_settings(
         checks.milliseconds(lease, "lease", error, least=100),
         checks.milliseconds(grace, "grace", error) / 1000,
         None if max_memory is None else checks.count(max_memory, "max_memory", error),
+        checks.count(threads, "threads", error),
     )

@@ -1,57 +1,128 @@
-"""The threads that run sync handlers.
+"""The threads that run sync handlers, and the turns that handlers take on them.
 
 `ThreadPoolExecutor` waits for each thread that it starts. While others use the CPU, that is a wait
-for the interpreter lock, and a hundred of them stop the event loop for half a minute.
+for the interpreter lock, and a hundred of them stop the event loop for half a minute. It also wakes
+the loop for each result, where this does so once for all that are ready.
 """
 
 import _thread
+import asyncio
+import contextlib
 import threading
+from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future
+from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
 
+class ThreadCall:
+    __slots__ = ("_waiter", "error", "is_done", "result", "unstarted")
+
+    def __init__(self, function: Callable[[], Any]) -> None:
+        # Whoever pops it first decides whether it runs.
+        self.unstarted = [function]
+        self.is_done = False
+        self.result: Any = None
+        self.error: BaseException | None = None
+        self._waiter: asyncio.Future[None] | None = None
+
+    async def wait(self) -> None:
+        """If this is cancelled, a call that has started goes on."""
+        if not self.is_done:
+            self._waiter = asyncio.get_running_loop().create_future()
+            try:
+                await self._waiter
+            except asyncio.CancelledError:
+                with contextlib.suppress(IndexError):
+                    self.unstarted.pop()
+                    self.is_done = True
+                raise
+
+    def finish(self) -> None:
+        self.is_done = True
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
+
+
 class Threads:
-    """It starts as many as there are calls at once, so the caller must bound those."""
+    """With `lent`, it starts none, and leaves each call there for another's thread to run."""
 
-    def __init__(self) -> None:
-        self._calls = SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None]()
-        self._idle: list[None] = []
-        self._started = 0
+    def __init__(self, count: int, lent: SimpleQueue[Any] | None) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._calls = SimpleQueue[Callable[[], None] | None]() if lent is None else lent
+        self._lends = lent is not None
+        self._free = 1 if self._lends else count
+        self._waiting = deque[asyncio.Future[bool]]()
+        self._started = self._busy = 0
+        self._finished = deque[ThreadCall]()
+        self._will_collect = False
+        self._is_stopping = False
 
-    def submit(self, call: Callable[[], Any]) -> Future[Any]:
-        if self._idle:
-            self._idle.pop()
-        else:
-            thread = threading.Thread(
-                target=self._serve, name=f"queuety_{self._started}", daemon=True
-            )
+    @property
+    def waiting(self) -> int:
+        return len(self._waiting)
+
+    async def take_turn(self) -> bool:
+        """False if the worker is stopping. Otherwise `end_turn` must follow."""
+        if self._free:
+            self._free -= 1
+            return True
+        if self._is_stopping:
+            return False
+        turn: asyncio.Future[bool] = self._loop.create_future()
+        self._waiting.append(turn)
+        try:
+            return await turn
+        except asyncio.CancelledError:
+            if not turn.cancelled() and turn.result():
+                self.end_turn()
+            raise
+
+    def end_turn(self) -> None:
+        while self._waiting:
+            if not (turn := self._waiting.popleft()).done():
+                return turn.set_result(True)
+        self._free += 1
+        return None
+
+    def turn_away_waiters(self) -> None:
+        self._is_stopping = True
+        while self._waiting:
+            if not (turn := self._waiting.popleft()).done():
+                turn.set_result(False)
+
+    def submit(self, function: Callable[[], Any]) -> ThreadCall:
+        self._busy += 1
+        if self._busy > self._started and not self._lends:
+            name = f"queuety_{self._started}"
+            thread = threading.Thread(target=self._serve, name=name, daemon=True)
             _thread.start_new_thread(thread.start, ())
             self._started += 1
-        result: Future[Any] = Future()
-        self._calls.put((result, call))
-        return result
+        self._calls.put(partial(self._run, call := ThreadCall(function)))
+        return call
 
     def _serve(self) -> None:
-        while self._run(self._calls.get()):
-            pass
+        while run := self._calls.get():
+            run()
+            del run  # An idle thread would keep the last result.
 
-    def _run(self, order: tuple[Future[Any], Callable[[], Any]] | None) -> bool:
-        if order is None:
-            return False
-        result, call = order
-        outcome: Any = None
-        settle: Callable[[Any], None] | None = None
-        if result.set_running_or_notify_cancel():
-            try:
-                settle, outcome = result.set_result, call()
-            except BaseException as error:
-                settle, outcome = result.set_exception, error
-        self._idle.append(None)
-        if settle:
-            settle(outcome)
-        return True
+    def _run(self, call: ThreadCall) -> None:
+        try:
+            call.result = call.unstarted.pop()()
+        except BaseException as error:
+            call.error = error
+        self._finished.append(call)
+        if not self._will_collect:
+            self._will_collect = True
+            with contextlib.suppress(RuntimeError):  # The worker has left, and its loop is closed.
+                self._loop.call_soon_threadsafe(self._collect)
+
+    def _collect(self) -> None:
+        self._will_collect = False
+        while self._finished:
+            self._busy -= 1
+            self._finished.popleft().finish()
 
     def close(self) -> None:
         for _ in range(self._started):

@@ -228,10 +228,12 @@ class Worker:
         if ignore_older_than is not None:
             lingering = (work for works in self._core.lingering.values() for work in works)
             ignored = sum(work.elapsed_us() > ignore_older_than * 1e6 for work in lingering)
-        return len(self._core.running) > ignored
+        # Those that wait for a thread are as slow as the ones that have it.
+        return len(self._core.running) > ignored + (ignored and self._core.threads.waiting)
 
     async def _drain(self) -> None:
         self._claimer.stopped = True
+        self._core.threads.turn_away_waiters()
         if runners := [task.runner for task in self._core.running - {*self._core.stuck()}]:
             log.info("worker_draining", running=len(runners), grace=self._settings.grace)
             await asyncio.wait(runners, timeout=self._settings.grace)

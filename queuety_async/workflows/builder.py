@@ -1,8 +1,9 @@
 """The builder of workflows, with the steps that run handlers, pause and loop."""
 
 from collections.abc import Iterable
-from typing import Any, Literal, Self, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, cast
 
+from queuety_async.kernel.blocking.proxy import Blocking
 from queuety_async.kernel.builder import static_payload
 from queuety_async.kernel.handlers.handler import MACHINE_PARAMETERS, Handler
 from queuety_async.model import checks
@@ -15,6 +16,9 @@ from queuety_async.workflows.outline import outline_of
 from queuety_async.workflows.signal_steps import SignalSteps
 from queuety_async.workflows.step_options import mode_fields, several, summed_ms
 
+if TYPE_CHECKING:
+    from queuety_async.sync import BlockingWorkflowBuilder
+
 # Ending a fan-out visits each branch that is out, in one script call.
 _MOST_CONCURRENCY = 5_000
 
@@ -23,6 +27,11 @@ class WorkflowBuilder(SignalSteps, ChildSteps):
     """A wait that passes its `timeout` fails the run, or jumps to the step `on_timeout`."""
 
     __slots__ = ()
+
+    @property
+    def sync(self) -> "BlockingWorkflowBuilder":
+        """The same calls, blocking."""
+        return cast("BlockingWorkflowBuilder", Blocking(self))
 
     def _work(self, names: Iterable[str], payload: Any, options: Options) -> dict[str, Any]:
         policy = to_policy(options, "a step")

@@ -113,7 +113,7 @@ async def test_the_loop_does_not_wait_for_threads_to_start(app, monkeypatch):
 
     together = threading.Barrier(20, timeout=20)
     job = app.job(name="meet")(lambda: together.wait())
-    async with app.worker():
+    async with app.worker(threads=20):
         monkeypatch.setattr(threading.Thread, "start", note)
         jobs = await job.enqueue_many([{}] * 20)
         assert sorted([await each.result(timeout=20) for each in jobs]) == list(range(20))

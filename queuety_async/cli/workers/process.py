@@ -51,6 +51,7 @@ class Plan:
     namespace: str | None
     queues: list[str]
     concurrency: int
+    threads: int
     lease: float
     grace: float
     max_memory: int | None
@@ -78,7 +79,12 @@ class _Process:
         self._app = app
         self._post = post
         self._worker: Worker = app.worker(
-            plan.queues, plan.concurrency, plan.lease, plan.grace, max_memory=plan.max_memory
+            plan.queues,
+            plan.concurrency,
+            plan.lease,
+            plan.grace,
+            threads=plan.threads,
+            max_memory=plan.max_memory,
         )
         self._metrics: Metrics | None = None
         if plan.metrics:

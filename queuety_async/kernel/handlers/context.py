@@ -8,24 +8,26 @@ import asyncio
 import inspect
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from datetime import datetime
 from functools import cached_property, partial
 from typing import Any, Generic, Protocol, overload
 
-import anyio
 import msgspec
 from structlog.typing import FilteringBoundLogger
 from typing_extensions import TypeVar
 
-from queuety_async.kernel.handlers import failures, signatures
+from queuety_async.kernel.blocking import loop
+from queuety_async.kernel.handlers import signatures
 from queuety_async.kernel.handlers.capture import capturing_logger
 from queuety_async.kernel.handlers.outputs import Outputs
+from queuety_async.kernel.handlers.threaded import to_thread
 from queuety_async.kernel.runs import artifacts
 from queuety_async.kernel.runs.envelopes import make_envelope
 from queuety_async.kernel.runtime import Runtime, Startable
 from queuety_async.model import checks, ids, values
 from queuety_async.model.errors import AttemptStopped, InvalidValue, MachineNotFound
 from queuety_async.model.policy import Cost, Need, cost_units, fill, group_budget
-from queuety_async.model.records import Interrupted
+from queuety_async.model.records import Interrupted, moment
 from queuety_async.model.table import Definition
 from queuety_async.store.operations.messages import Effect, Listener
 from queuety_async.store.shard import Shard
@@ -50,6 +52,12 @@ class Writer(Protocol):
     needs: tuple[Need, ...]
     group_values: Mapping[str, Any]
     cost_by_group: bool
+
+    @property
+    def enqueued_ms(self) -> int: ...
+
+    @property
+    def is_last_attempt(self) -> bool: ...
 
     async def record(self, kind: str, *parts: str) -> None: ...
 
@@ -95,6 +103,18 @@ class Context(Generic[Deps]):
         self._writer = writer
         self._definition = definition
         self._outputs = (writer and writer.outputs) or Outputs()
+
+    @property
+    def enqueued_at(self) -> datetime:
+        """When the job was enqueued, or the action's state entered. Retries do not change it."""
+        return moment(
+            self._writer.enqueued_ms if self._writer else self._store.shards[0].clock_ms()
+        )
+
+    @property
+    def is_last_attempt(self) -> bool:
+        """Whether `max_attempts` allows no retry if this attempt fails."""
+        return not self._writer or self._writer.is_last_attempt
 
     @cached_property
     def log(self) -> FilteringBoundLogger:
@@ -216,7 +236,7 @@ class Context(Generic[Deps]):
             if key in self._outputs.unsaved:
                 raise self._outputs.unsaved[key]
             stored = await attempt.recall(key)
-            result = await _call(fn, args, kwargs) if stored is None else None
+            result = await self._call(fn, args, kwargs) if stored is None else None
             try:
                 if stored is None:
                     stored = values.encode_as(result, form, what, must_annotate=True)
@@ -230,6 +250,12 @@ class Context(Generic[Deps]):
             except Exception as error:
                 self._outputs.unsaved[key] = error
                 raise
+
+    async def _call(self, fn: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        if signatures.is_async(fn):
+            return await fn(*args, **kwargs)
+        result = await to_thread(self._runtime, self, partial(fn, *args, **kwargs))
+        return await result if inspect.isawaitable(result) else result
 
     @cached_property
     def _once_locks(self) -> defaultdict[str, asyncio.Lock]:
@@ -291,18 +317,7 @@ class Context(Generic[Deps]):
 
     def blocking(self, call: Coroutine[Any, Any, Result]) -> Result:
         """In a sync handler, run one of the async calls: `ctx.blocking(ctx.chunk("..."))`."""
-        try:
-            on_loop = asyncio.get_running_loop() is self._store.loop
-        except RuntimeError:
-            on_loop = False
-        if on_loop:
+        if asyncio._get_running_loop() is self._store.loop:
             call.close()
             raise InvalidValue("ctx.blocking is for sync handlers; here, await the call.")
-        return asyncio.run_coroutine_threadsafe(call, self._store.loop).result()
-
-
-async def _call(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if signatures.is_async(fn):
-        return await fn(*args, **kwargs)
-    result = await anyio.to_thread.run_sync(failures.carried, partial(fn, *args, **kwargs))
-    return await result if inspect.isawaitable(result) else result
+        return loop.run(call, self._store.loop)

@@ -9,7 +9,7 @@ import msgspec
 
 from queuety_async.kernel.handlers import signatures
 from queuety_async.model import checks, codec, values
-from queuety_async.model.errors import DefinitionError, InvalidValue
+from queuety_async.model.errors import DefinitionError, InvalidValue, Permanent
 from queuety_async.model.policy import Policy, check_resources, to_policy
 
 Kind: TypeAlias = Literal["action", "guard", "update", "schema", "job"]
@@ -43,11 +43,30 @@ def shown_labels(labels: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(shown))
 
 
+def _error_classes(given: Any, owner: str) -> tuple[type[BaseException], ...]:
+    classes = given if isinstance(given, list | tuple) else [given or BaseException]
+    for each in classes:
+        if not (isinstance(each, type) and issubclass(each, BaseException)):
+            raise DefinitionError(
+                f"retry_on of {owner} takes classes of exception, not {checks.shown(each)}."
+            )
+        if issubclass(each, Permanent):
+            raise DefinitionError(f"retry_on of {owner} has {each.__name__}, which never retries.")
+    return tuple(classes)
+
+
+def _names(given: Any, owner: str) -> tuple[str, ...]:
+    names = given if isinstance(given, list | tuple) else [] if given is None else [given]
+    return tuple(checks.name(each, f"an alias of {owner}", DefinitionError) for each in names)
+
+
 class Code:
     """Something registered under a name. `source` is the user's own class or function.
 
     It serves only these `uses` (see `label`), or all if that is None.
     """
+
+    aliases: tuple[str, ...] = ()
 
     def __init__(self, kind: Kind, name: str, source: Any) -> None:
         self.kind = kind
@@ -68,6 +87,11 @@ class Runnable(Code):
     takes_ctx: bool
 
     def set_policy(self, options: Mapping[str, Any]) -> None:
+        options = dict(options)
+        self.retry_on = _error_classes(options.pop("retry_on", None), self.title)
+        self.aliases = _names(options.pop("aliases", None), self.title)
+        if self.name in self.aliases:
+            raise DefinitionError(f"{self.title} has its own name among its aliases.")
         self.policy: Policy = to_policy(options, self.title)
         check_resources(self.policy, self.title)
         cost = self.policy.cost

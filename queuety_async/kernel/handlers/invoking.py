@@ -8,6 +8,7 @@ from queuety_async.kernel.handlers.context import Context
 from queuety_async.kernel.runtime import Runtime
 
 Middleware: TypeAlias = Callable[[Context, Callable[[], Awaitable[Any]]], Awaitable[Any]]
+ThreadHook: TypeAlias = Callable[[Context, Callable[[], Any]], Any]
 
 
 def through_middleware(

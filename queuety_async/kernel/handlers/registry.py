@@ -4,6 +4,7 @@ Nothing is ever imported by a stored name: a worker runs only what its own app r
 """
 
 import inspect
+import sys
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
@@ -22,14 +23,14 @@ class Registry:
         self.can_judge = False
 
     def add(self, code: Registered) -> Registered:
-        other = self.by_label.get(code.label)
-        if other is not None and other.source != code.source:
-            raise DefinitionError(
-                f"two different things are named {code.title}: {_origin(other.source)} and "
-                f"{_origin(code.source)}. Stored work finds its code by name, so define each "
-                f"once, at the top of a module, and rename one{_renaming(code.kind)}."
-            )
-        self.by_label[code.label] = self._by_source[code.kind, _identity(code.source)] = code
+        labels = [label(code.kind, name) for name in (code.name, *code.aliases)]
+        for each in labels:
+            _check_free(each, code, self.by_label.get(each))
+        if earlier := self.by_label.get(code.label):
+            for each in [each for each, other in self.by_label.items() if other is earlier]:
+                del self.by_label[each]
+        self.by_label |= dict.fromkeys(labels, code)
+        self._by_source[code.kind, _identity(code.source)] = code
         self.can_judge |= code.kind in ("guard", "update", "schema")
         return code
 
@@ -46,8 +47,9 @@ class Registry:
         """
         code = self._by_source.get((kind, _identity(source)))
         if code is None:
+            earlier = self.by_label.get(label(kind, name_for(kind, source, None)))
             code = self.declare(kind, source, None, {})
-            code.uses = set()
+            code.uses = earlier.uses if earlier else set()
         if code.uses is not None:
             code.uses.add(definition)
         return code
@@ -68,6 +70,29 @@ class Registry:
             return code in self.by_label and self.by_label[code].serves(use)
 
         return [each for each in labels if not has(*each.partition(USE_MARK))]
+
+
+def is_interactive() -> bool:
+    """In a notebook or at a prompt, code is declared again whenever its cell is run."""
+    return hasattr(sys, "ps1")
+
+
+def _check_free(wanted: str, code: Code, other: Code | None) -> None:
+    if other is None or other.source == code.source:
+        return
+    is_again = _origin(other.source) == _origin(code.source) and other.name == code.name
+    if is_again and is_interactive() and "<locals>" not in _origin(code.source):
+        return
+    if other.name != code.name:
+        raise DefinitionError(
+            f"{code.title} and {other.title} both answer to {wanted.partition(':')[2]!r}. An alias "
+            "is an earlier name, so nothing else can have it as its name or alias."
+        )
+    raise DefinitionError(
+        f"two different things are named {code.title}: {_origin(other.source)} and "
+        f"{_origin(code.source)}. Stored work finds its code by name, so define each "
+        f"once, at the top of a module, and rename one{_renaming(code.kind)}."
+    )
 
 
 def _identity(source: Any) -> Any:

@@ -93,7 +93,8 @@ async def find(runtime: Runtime, run_key: str) -> str | None:
 
 async def _answer(runtime: Runtime, shard: Shard, asked: Asked, submit: Submit) -> Any:
     """Give verdicts until one is in time. This process's senders to one run take turns."""
-    async with runtime.verdict_locks.setdefault(asked.question.view.id, asyncio.Lock()):
+    turn = runtime.store.sender + asked.question.view.id  # A lock serves one store's loop.
+    async with runtime.verdict_locks.setdefault(turn, asyncio.Lock()):
         reply: Any = asked
         for _ in range(_MOST_VERDICTS):
             try:

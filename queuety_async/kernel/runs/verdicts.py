@@ -224,6 +224,8 @@ async def _call(
         ctx = Context(
             runtime, None, kind=handler.kind, handler=handler.name, interrupted=interrupted, **place
         )
+        if ctx._store is runtime.blocking.store:
+            ctx.deps = await runtime.blocking.deps()
         if handler.takes_ctx:
             arguments["ctx"] = ctx
         return await through_middleware(runtime, ctx, partial(call, arguments))

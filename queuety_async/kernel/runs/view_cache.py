@@ -29,9 +29,9 @@ class ViewCache:
 
     def question(self, run_id: str, envelope: Envelope) -> Question | None:
         """What the kernel would ask about this envelope, if the run is as it was last seen."""
-        if run_id not in self._by_run:
+        if not (kept := self._by_run.pop(run_id, None)):
             return None
-        view, asked, expiry = self._by_run.pop(run_id)
+        view, asked, expiry = kept
         if envelope.event not in asked or time.monotonic() > expiry:
             return None
         # Only the kernel knows which keys a merge would contest.

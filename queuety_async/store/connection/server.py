@@ -24,6 +24,12 @@ from queuety_async.store.embedded.server import EmbeddedServer
 Address: TypeAlias = tuple[str, int]
 
 CONNECT_SECONDS = 5
+# No CLIENT SETINFO, which costs a round trip and which Redis 7.0 counts as an error.
+NO_CLIENT_INFO: dict[str, Any] = (
+    {"driver_info": None}
+    if "driver_info" in inspect.signature(AbstractConnection.__init__).parameters
+    else {"lib_name": None, "lib_version": None}
+)
 _FIXED_OPTIONS: dict[str, Any] = {
     "protocol": 2,
     "parser_class": Parser,
@@ -31,12 +37,7 @@ _FIXED_OPTIONS: dict[str, Any] = {
     "socket_timeout": None,
     "decode_responses": False,
     "health_check_interval": 0,
-    # No CLIENT SETINFO, which costs a round trip and which Redis 7.0 counts as an error.
-    **(
-        {"driver_info": None}
-        if "driver_info" in inspect.signature(AbstractConnection.__init__).parameters
-        else {"lib_name": None, "lib_version": None}
-    ),
+    **NO_CLIENT_INFO,
 }
 
 

@@ -102,7 +102,7 @@ class Hints:
     def __init__(self, connection: ShardConnection, keys: Keys, client: str) -> None:
         self.loop = asyncio.get_running_loop()
         self.subscriptions: dict[str, set[Subscription]] = {}
-        self.on_listen: Callable[[], None] | None = None
+        self.on_listen: Callable[[], object] | None = None
         self._connection = connection
         self._own_channel = keys.named("client", client)
         self._work_channel = keys.named("work", "")

@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 import random
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -69,6 +69,15 @@ class _Unconfirmed(RedisError):
 
 
 _UNANSWERED = (RedisTimeoutError, _Unconfirmed)
+_UNLIMITED = contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def _answered_within(seconds: float) -> Iterator[None]:
+    with anyio.move_on_after(seconds) as limit:
+        yield
+    if limit.cancelled_caught:
+        raise RedisTimeoutError("no answer within the call_timeout")
 
 
 class Transport:
@@ -116,7 +125,7 @@ class Transport:
         """Redis's time, as of its last reply and moved on by our own clock."""
         return self.now_ms + int((self._loop.time() - self.answered_at) * 1000)
 
-    def _pack(self, batch: Batch, sequence: int, calls: Sequence[bytes]) -> bytes:
+    def pack(self, batch: Batch, sequence: int, calls: Sequence[bytes]) -> bytes:
         reach, routes, access = 0, False, batch.access
         for operation in batch.operations:
             reach = max(reach, operation.reach)
@@ -144,7 +153,7 @@ class Transport:
         if wanted and batch.access is Access.ADDS_WORK:
             # WAIT covers only this connection's writes, and "that is a duplicate" would make none.
             calls = [*calls, pack(("command", True, ("EXISTS", self._fixed_keys[0].decode())))]
-        replies: list[Any] = await self.connection.exchange(self._pack(batch, sequence, calls))
+        replies: list[Any] = await self.connection.exchange(self.pack(batch, sequence, calls))
         # A worker acts on what it reads, as when it relays an effect; other reads need not wait.
         if wanted and (
             _read_summary(replies[0]).stored
@@ -169,25 +178,40 @@ class Transport:
         """Resend until it is answered or given up. Batches `behind` it give up in their time."""
         if not self._layout.is_stored and batch.access >= Access.WRITES and self.shard:
             await self._store_layout(batch)
-        sequence = self._sequence = self._sequence + 1
-        may_have_run, lacks_script, failures, drops = False, False, 0, 0
+        await self.send(batch, self.next_sequence(), behind)
+
+    def next_sequence(self) -> int:
+        self._sequence += 1
+        return self._sequence
+
+    def _patience(self, batch: Batch) -> contextlib.AbstractContextManager[object]:
+        if not self._settings.is_punctual:
+            return _UNLIMITED
+        return _answered_within(batch.created + self._settings.call_timeout - self._loop.time())
+
+    async def send(
+        self, batch: Batch, sequence: int, behind: deque[Batch], may_have_run: bool = False
+    ) -> None:
+        self._has_resent |= may_have_run
+        lacks_script, failures, drops = False, 0, 0
         while True:
             sent, calls = False, batch.packed_calls()
             is_large = len(calls[0]) > _LARGE_REQUEST
             try:
-                if not self.connection.is_connected:
-                    await self.connection.connect()
-                if lacks_script:
-                    await self.connection.ask(
-                        "SCRIPT", "LOAD", script(_SCRIPT_FLAGS[batch.access]).source
-                    )
-                if is_large and failures:
-                    await self.connection.ask("PING")
-                sent, calls = True, calls if drops < _DROPS_UNTIL_REFUSED else [_WITHDRAW]
-                replies = await self._run(batch, sequence, calls)
+                with self._patience(batch):
+                    if not self.connection.is_connected:
+                        await self.connection.connect()
+                    if lacks_script:
+                        await self.connection.ask(
+                            "SCRIPT", "LOAD", script(_SCRIPT_FLAGS[batch.access]).source
+                        )
+                    if is_large and failures:
+                        await self.connection.ask("PING")
+                    sent, calls = True, calls if drops < _DROPS_UNTIL_REFUSED else [_WITHDRAW]
+                    replies = await self._run(batch, sequence, calls)
                 if drops >= _DROPS_UNTIL_REFUSED and replies[1] == _WITHDRAWN:
                     batch.fail(_refused_for_size(self.connection.server.name, batch))
-                return self._resolve(batch, sequence, replies, behind)
+                return self.resolve(batch, sequence, replies, behind)
             except (RedisError, QueuetyError) as error:
                 was_loaded, lacks_script = lacks_script, isinstance(error, NoScriptError)
                 if lacks_script and not was_loaded:
@@ -203,7 +227,7 @@ class Transport:
                     drops = drops + 1 if dropped and failures else drops * sent
                     failures += 1
                     await self._recover(
-                        error, 1 if dropped and drops <= _DROPS_UNTIL_REFUSED else failures
+                        error, 1 if dropped and drops <= _DROPS_UNTIL_REFUSED else failures, batch
                     )
             if batch.is_dropped:
                 return None
@@ -230,7 +254,7 @@ class Transport:
                 await asyncio.sleep(batch.access >= Access.WRITES)
         return None
 
-    def _resolve(
+    def resolve(
         self, batch: Batch, sequence: int, replies: list[Any], behind: deque[Batch]
     ) -> None:
         summary = _read_summary(replies[0])
@@ -298,7 +322,7 @@ class Transport:
         behind.extend(left)
         return False
 
-    async def _recover(self, error: Exception, failures: int) -> None:
+    async def _recover(self, error: Exception, failures: int, batch: Batch) -> None:
         # Also when unconfirmed: a primary without its replicas may have been replaced by one.
         if isinstance(error, RedisError):
             await self.connection.recover(error)
@@ -309,7 +333,8 @@ class Transport:
             where = self.connection.server.name
             log.warning("redis_unreachable", shard=self.shard, at=where, error=str(error))
         if failures > 1:
-            await asyncio.sleep(min(0.01 * 2 ** min(failures, 10), 1) * random.uniform(0.5, 1))
+            with contextlib.suppress(RedisTimeoutError), self._patience(batch):
+                await asyncio.sleep(min(0.01 * 2 ** min(failures, 10), 1) * random.uniform(0.5, 1))
 
     async def close(self, timeout: float) -> None:
         # After a resend, the first copy may still be on its way and must find the record.

@@ -119,6 +119,10 @@ class ActionWork(Work):
             interrupted=self.interrupted,
         )
 
+    @property
+    def enqueued_ms(self) -> int:
+        return self.loaded.entered_ms
+
     def linger(self) -> None:
         super().linger()
         actions.record(self.shard, self.fence(), "start").add_done_callback(self._started)

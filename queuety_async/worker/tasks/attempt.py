@@ -3,9 +3,7 @@
 import asyncio
 import contextvars
 import inspect
-import random
 from collections.abc import Mapping
-from concurrent.futures import Future as ThreadFuture
 from functools import partial
 from threading import get_native_id
 from time import perf_counter_ns
@@ -13,56 +11,42 @@ from typing import Any, Literal
 
 from queuety_async.kernel.handlers import failures
 from queuety_async.kernel.handlers.context import Context
-from queuety_async.kernel.handlers.handler import Runnable
 from queuety_async.kernel.handlers.invoking import through_middleware
 from queuety_async.kernel.handlers.outputs import Outputs
+from queuety_async.kernel.handlers.threaded import in_thread
 from queuety_async.kernel.runs.verdicts import LacksCode
-from queuety_async.model import checks
 from queuety_async.model.errors import (
     AttemptStopped,
     ConfigurationError,
-    InvalidValue,
-    Permanent,
-    RetryAfter,
     StoreError,
 )
-from queuety_async.model.logs import log
 from queuety_async.model.policy import (
-    DEFAULT_ATTEMPTS,
     DEFAULT_TIMEOUT_MS,
     Need,
-    Policy,
-    fill,
-    group_budget,
 )
-from queuety_async.store.operations import budgets
 from queuety_async.store.operations.messages import Committed, Effect, TaggedReply
+from queuety_async.store.task_names import FRONT
 from queuety_async.worker.tasks import admission
-from queuety_async.worker.tasks.task import Task
+from queuety_async.worker.tasks.failure_policy import Fallible
+from queuety_async.worker.threads import ThreadCall
 
 _SLOW_US = 250_000
 _CANCEL_AGAIN_SECONDS = 5
 
 
-class Work(Task):
+class Work(Fallible):
     """A kind of work loads its handler, policy and counts, and then calls `attempt`."""
 
-    handler: Runnable
-    policy: Policy
-    number = 1
-    failures = 0
-    default_attempts = DEFAULT_ATTEMPTS
-    # What group templates are filled from, and what a cost function may take by name.
-    group_values: Mapping[str, Any] = {}
+    # What a cost function may take by name.
     cost_values: Mapping[str, Any] = {}
     needs: tuple[Need, ...] = ()
     cost_by_group = False
-    outputs: Outputs | None = None
-    duration_us = 0
+    # Whether `may_start` has a say, and whether nothing may follow while its thread runs on.
+    asks_to_start = is_exclusive = False
     _began_ns = _mark = 0
     _stopped: Literal["timeout", "revoked"] | None = None
     _timer: asyncio.TimerHandle | None = None
-    _thread: ThreadFuture[Any] | None = None
+    _thread: ThreadCall | None = None
 
     def make_arguments(self) -> dict[str, Any]:
         """The handler's arguments but `ctx`. An error here fails the work without retries."""
@@ -75,8 +59,12 @@ class Work(Task):
         """Commit. Raises `InvalidValue` or `Permanent` if the result cannot be committed."""
         raise NotImplementedError
 
-    async def fail(self, error: dict[str, str] | None, delay_ms: int | None) -> None:
-        """With no error, no attempt is spent. With no delay, there is no retry."""
+    async def may_start(self) -> bool:
+        """Asked last of all. If not, it has let go of the task."""
+        raise NotImplementedError
+
+    @property
+    def enqueued_ms(self) -> int:
         raise NotImplementedError
 
     async def is_wanted(self) -> bool:
@@ -90,7 +78,7 @@ class Work(Task):
         return (perf_counter_ns() - self._began_ns) // 1000 if self.in_handler else self.duration_us
 
     def seconds_overdue(self) -> float:
-        if self.in_handler or (self._thread and not self._thread.done()):
+        if self.in_handler or (self._thread and not self._thread.is_done):
             return (perf_counter_ns() - self._began_ns) / 1e9 - self.timeout
         return super().seconds_overdue()
 
@@ -105,7 +93,7 @@ class Work(Task):
         if self.finding == "hung":
             await self.leave_wait_queues()
             self._stopped = "timeout"
-            return await self._handle(None)
+            return await self.handle_failure(self._explained(None))
         full_server = self.core.full_server
         if full_server.held and self.handler in full_server.held:
             await self.leave_wait_queues()
@@ -128,21 +116,33 @@ class Work(Task):
                 raise
             await self.leave_wait_queues()
             return await self.give_up(error)
-        if self.needs:
-            try:
-                if not await admission.admit(self, self.needs, self.handler.title):
-                    return self.parked()
-            except failures.NeverFits as error:
-                return await self.give_up(error)
-        elif self.resumption:
-            await self.leave_wait_queues()
+        # The thread comes first, so that no budget or timeout is spent on waiting for one.
+        needs_thread, admitted = not self.handler.is_async, False
+        if needs_thread and not await self.core.threads.take_turn():
+            return await self.let_go("move", self.lane.at(FRONT))
         try:
-            await self._call_and_commit(arguments)
-        finally:
-            if self._thread and not self._thread.done():
-                # A thread cannot be cancelled, so it keeps its slot and budgets until it returns.
-                await asyncio.wait([asyncio.wrap_future(self._thread)])
+            if needs_thread and self.revoked_as in self.core.revoked and not await self.is_wanted():
+                return await self.drop()
             if self.needs:
+                try:
+                    if not await admission.admit(self, self.needs, self.handler.title):
+                        return self.parked()
+                except failures.NeverFits as error:
+                    return await self.give_up(error)
+                admitted = True
+            elif self.resumption:
+                await self.leave_wait_queues()
+            if not self.asks_to_start or await self.may_start():
+                await self._call_and_commit(arguments)
+        finally:
+            try:
+                if self._thread and not self._thread.is_done:
+                    # A thread cannot be cancelled, so it keeps its slot and budgets to its end.
+                    await self._thread.wait()
+            finally:
+                if needs_thread:
+                    self.core.threads.end_turn()
+            if admitted:
                 admission.release(
                     self, self.needs, self.outputs.corrections if self.outputs else {}
                 )
@@ -157,7 +157,8 @@ class Work(Task):
         if core.marks and handler.is_async:
             self._mark = core.marks.add(self.ref, self.timeout, self.on_trial)
         try:
-            if handler.takes_ctx or core.runtime.middleware:
+            hooks = core.runtime.middleware or (not handler.is_async and core.runtime.thread_hooks)
+            if handler.takes_ctx or hooks:
                 result = await self._call_with_context(arguments)
             elif handler.is_async:
                 result = await handler.function()(**arguments)
@@ -193,7 +194,7 @@ class Work(Task):
         if self._stopped == "revoked":
             return await self.drop()
         if error is not None or self._stopped:
-            return await self._handle(error)
+            return await self.handle_failure(self._explained(error))
         try:
             await self.succeed(result)
         except (StoreError, ConfigurationError):
@@ -234,22 +235,29 @@ class Work(Task):
         ctx = self.make_context()
         if self.handler.takes_ctx:
             arguments = arguments | {"ctx": ctx}
-        return await through_middleware(self.core.runtime, ctx, partial(self._call, arguments))
+        return await through_middleware(self.core.runtime, ctx, partial(self._call, arguments, ctx))
 
-    async def _call(self, arguments: dict[str, Any]) -> Any:
+    async def _call(self, arguments: dict[str, Any], ctx: Context | None = None) -> Any:
         if self.handler.is_async:
             return await self.handler.function()(**arguments)
-        context = contextvars.copy_context()
-        self._thread = self.core.threads.submit(partial(context.run, self._in_thread, arguments))
-        result = await asyncio.wrap_future(self._thread)
+        run = partial(contextvars.copy_context().run, self._in_thread, arguments, ctx)
+        self._thread = thread = self.core.threads.submit(run)
+        while not thread.is_done:
+            try:
+                await thread.wait()
+            except asyncio.CancelledError:
+                if self.abandoned or not (self.is_exclusive and self._stopped):
+                    raise
+        if thread.error:
+            raise thread.error
         # A sync decorator around an async function returns its coroutine.
-        return await result if inspect.isawaitable(result) else result
+        return await thread.result if inspect.isawaitable(thread.result) else thread.result
 
-    def _in_thread(self, arguments: dict[str, Any]) -> Any:
+    def _in_thread(self, arguments: dict[str, Any], ctx: Context | None) -> Any:
         marks = self.core.marks
         place = marks.add(self.ref, self.timeout, self.on_trial, get_native_id()) if marks else 0
         try:
-            return failures.carried(lambda: self.handler.function()(**arguments))
+            return in_thread(self.core.runtime, ctx, lambda: self.handler.function()(**arguments))
         finally:
             if marks:
                 marks.remove(place)
@@ -314,47 +322,3 @@ class Work(Task):
                 f"{error}. If that was ctx.send, ctx.start or ctx.enqueue, omit `await`.",
             )
         return error
-
-    async def _handle(self, raised: BaseException | None) -> None:
-        """In a group, `Permanent` goes before any other error, and that before `RetryAfter`."""
-        error = self._explained(raised)
-        causes = failures.causes(error)
-        unsaved = self.outputs and self.outputs.unsaved
-        final = unsaved or any(isinstance(cause, Permanent) for cause in causes)
-        requests = [cause for cause in causes if isinstance(cause, RetryAfter)]
-        if len(requests) == len(causes) and not final:
-            try:
-                return await self._retry_after(requests)
-            except (InvalidValue, AttributeError) as unusable:
-                error, final = Permanent(f"RetryAfter cannot be used: {unusable}"), True
-        self.core.tally.add_failure(self.handler.name, self.duration_us)
-        spent = self.failures + 1
-        if final or spent >= (self.policy.max_attempts or self.default_attempts):
-            return await self.give_up(error)
-        described = failures.describe(error)
-        delay_ms = self.policy.retry_delay_ms(spent, random.random())
-        log.warning("attempt_failed", **self._logged(described), retry_in_ms=delay_ms)
-        return await self.fail(described, delay_ms)
-
-    async def _retry_after(self, requests: list[RetryAfter]) -> None:
-        delays_ms = [checks.milliseconds(request.seconds, "its delay") for request in requests]
-        for request, delay_ms in zip(requests, delays_ms, strict=True):
-            if request.group is not None:
-                named = request.group in (self.policy.groups or ())
-                group = fill(request.group, self.group_values) if named else request.group
-                budget = group_budget(checks.key(group, "its group"))
-                await budgets.hold(self.core.store.shards[0], budget, delay_ms)
-        await self.fail(None, max(delays_ms))
-
-    async def give_up(self, error: BaseException) -> None:
-        described = failures.describe(error)
-        log.error("attempts_exhausted", **self._logged(described), trace=described["trace"])
-        await self.fail(described, None)
-
-    def _logged(self, error: dict[str, str]) -> dict[str, Any]:
-        return {
-            "id": self.run_task.run_id if self.run_task else self.ref,
-            "handler": self.handler.name if hasattr(self, "handler") else "(built in)",
-            "attempt": self.number,
-            "error": f"{error['class']}: {error['message']}",
-        }

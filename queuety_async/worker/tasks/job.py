@@ -106,6 +106,11 @@ class JobWork(Work):
             carrier=self._spec.carrier,
         )
 
+    @property
+    def enqueued_ms(self) -> int:
+        assert self.stored_spec
+        return int(jobs.read_spec(self.stored_spec)[0].partition("-")[0])
+
     async def record(self, kind: str, *parts: str) -> None:
         self._has_recorded = True
         field = "progress" if kind == "progress" else self.once_field(parts[1])

@@ -1,0 +1,71 @@
+"""The one event loop on which a process's blocking calls run, and how a thread waits for it."""
+
+import asyncio
+import os
+import sys
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+from queuety_async.model.errors import ConfigurationError
+
+Result = TypeVar("Result")
+
+# What a fork has left of the parent. Collecting it would close or disturb the parent's sockets.
+inherited: list[object] = []
+
+
+class _Waiter(threading.local):
+    # The blocking harness has the test's thread run these while it waits.
+    errands: SimpleQueue[Callable[[], object]] | None = None
+
+
+waiter = _Waiter()
+_loop: asyncio.AbstractEventLoop | None = None
+_starting = threading.Lock()
+
+
+def shared() -> asyncio.AbstractEventLoop:
+    global _loop
+    with _starting:
+        if _loop is None:
+            loop = asyncio.SelectorEventLoop()
+            threading.Thread(target=loop.run_forever, name="queuety_sync", daemon=True).start()
+            _loop = loop
+        return _loop
+
+
+def is_here() -> bool:
+    return _loop is not None and asyncio._get_running_loop() is _loop
+
+
+def run(call: Coroutine[Any, Any, Result], loop: asyncio.AbstractEventLoop) -> Result:
+    """The call sees the caller's context variables, and is cancelled if the wait is interrupted."""
+    if asyncio._get_running_loop() is loop:
+        call.close()
+        raise ConfigurationError("a blocking call would wait for its own event loop; await it.")
+    future: Future[Result] = asyncio.run_coroutine_threadsafe(call, loop)
+    try:
+        if (errands := waiter.errands) is not None:
+            future.add_done_callback(lambda _: errands.put(lambda: None))
+            while not future.done():
+                errands.get()()
+        return future.result()
+    finally:
+        future.cancel()
+
+
+def _forget() -> None:
+    global _loop, _starting
+    inherited.append(_loop)
+    _loop, _starting = None, threading.Lock()
+
+
+def after_fork(renew: Callable[[], None]) -> None:
+    if sys.platform != "win32":
+        os.register_at_fork(after_in_child=renew)
+
+
+after_fork(_forget)

@@ -1,0 +1,110 @@
+"""One proxy that makes the calls of any of the library's objects block.
+
+`queuety_async/sync.pyi` has its types.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterable, Iterator
+from contextlib import AbstractAsyncContextManager
+from functools import partial
+from types import AsyncGeneratorType, CoroutineType, GenericAlias, MethodType
+from typing import Any, TypeAlias
+
+from anyio.from_thread import start_blocking_portal
+
+from queuety_async.kernel.blocking import loop
+from queuety_async.model.errors import QueuetyError
+
+Run: TypeAlias = Callable[[Coroutine[Any, Any, Any]], Any]
+
+_ENDED = object()
+
+
+class Blocking:
+    """Stands for an app, builder, job, run or handle. Those that its calls give are wrapped too."""
+
+    __slots__ = ("_exits", "_run", "_target")
+
+    __class_getitem__ = classmethod(GenericAlias)  # type: ignore[var-annotated]
+
+    def __init__(self, target: Any, run: Run | None = None) -> None:
+        self._target = target
+        self._run = run
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        found = getattr(self._target, name)
+        return partial(self._call, found) if type(found) is MethodType else found
+
+    def __dir__(self) -> Iterable[str]:
+        return [name for name in dir(self._target) if not name.startswith("_")]
+
+    def __repr__(self) -> str:
+        return f"Blocking({self._target!r})"
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self._target == _unwrapped(other))
+
+    def __hash__(self) -> int:
+        return hash(self._target)
+
+    def __enter__(self) -> "Blocking":
+        if not hasattr(self._target, "until_idle"):
+            raise TypeError("only a worker is entered; other blocking calls need no `with`.")
+        self._exits = contextlib.ExitStack()
+        return self._exits.enter_context(entered(self._target))
+
+    def __exit__(self, *_: object) -> None:
+        self._exits.close()
+
+    def close(self) -> None:
+        self._target._runtime.blocking.close()
+
+    def _call(self, method: MethodType, /, *args: Any, **kwargs: Any) -> Any:
+        name = method.__name__
+        if name == "enqueue":
+            run = self._target._runtime.blocking.run_directly
+            return Blocking(run(method(*args, **kwargs)))
+        # A query set or a generator is the caller's code, and must not run on the loop.
+        take = list if name == "enqueue_many" else _unwrapped
+        result = method(*map(take, args), **{key: take(each) for key, each in kwargs.items()})
+        run = self._run or self._target._runtime.blocking.run
+        if type(result) is AsyncGeneratorType:
+            return _iterate(result, run)
+        try:
+            return _wrapped(run(result) if type(result) is CoroutineType else result)
+        except QueuetyError as error:
+            if handles := getattr(error, "enqueued", None):
+                vars(error)["enqueued"] = [_wrapped(each) for each in handles]
+            raise
+
+
+def _unwrapped(value: Any) -> Any:
+    if type(value) is Blocking:
+        return value._target
+    return list(value) if isinstance(value, Generator | map | filter) else value
+
+
+def _wrapped(value: Any) -> Any:
+    if type(value) is list and value and hasattr(value[0], "_runtime"):
+        return [Blocking(each) for each in value]
+    return Blocking(value) if hasattr(value, "_runtime") else value
+
+
+def _iterate(items: AsyncGenerator[Any], run: Run) -> Iterator[Any]:
+    """The loop closes an async generator that is dropped, so nobody waits for that."""
+
+    async def take() -> Any:
+        return await anext(items, _ENDED)
+
+    while (item := run(take())) is not _ENDED:
+        yield item
+
+
+@contextlib.contextmanager
+def entered(manager: AbstractAsyncContextManager[Any]) -> Iterator[Blocking]:
+    """On a loop of its own, so that handlers there can make blocking calls as any code can."""
+    with start_blocking_portal() as portal, portal.wrap_async_context_manager(manager) as made:
+        yield Blocking(made, partial(loop.run, loop=portal.call(asyncio.get_running_loop)))
