@@ -26,8 +26,8 @@ from queuety_async.machines.control_calls import MachineControlCalls
 from queuety_async.machines.kind import MACHINES
 from queuety_async.model import checks, limits
 from queuety_async.model.checks import Duration
-from queuety_async.store.archive.objects import check_place
 from queuety_async.model.errors import ConfigurationError, DefinitionError
+from queuety_async.store.archive.objects import check_place
 from queuety_async.store.background import forever, stop, to_the_end
 from queuety_async.store.connection.credentials import Provider, check_provider
 from queuety_async.store.connection.server import Server
@@ -42,6 +42,7 @@ from queuety_async.workflows.kind import WORKFLOWS
 
 if TYPE_CHECKING:
     from obstore.store import ObjectStore
+
     from queuety_async.sync import BlockingQueuety
 
 Lifespan: TypeAlias = Callable[..., AbstractAsyncContextManager[Any]]

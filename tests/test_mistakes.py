@@ -287,7 +287,7 @@ async def test_a_pydantic_model_is_a_payload(app):
 
 
 async def test_a_call_on_another_threads_loop_says_how_to_hand_it_over(app):
-    with pytest.raises(ConfigurationError, match="run_coroutine_threadsafe"):
+    with pytest.raises(ConfigurationError, match=r"through `\.sync`"):
         await asyncio.to_thread(asyncio.run, waiting(app).dispatch())
 
 

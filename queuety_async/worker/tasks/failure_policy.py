@@ -56,7 +56,7 @@ class Fallible(Task):
         return await self.fail(described, delay_ms)
 
     def _is_final(self, cause: BaseException) -> bool:
-        is_retried = isinstance(cause, RetryAfter) or isinstance(cause, self.handler.retry_on)
+        is_retried = isinstance(cause, (RetryAfter, self.handler.retry_on))
         return isinstance(cause, Permanent) or not is_retried
 
     async def _retry_after(self, requests: list[RetryAfter]) -> None:
