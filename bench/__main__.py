@@ -14,6 +14,7 @@ import uvloop
 from bench import comparison, report
 from bench.results import Run
 from bench.wide import (
+    agents,
     budgets,
     chats,
     finding,
@@ -32,6 +33,7 @@ WIDE = [
     growth.stored,
     growth.age,
     chats.chats,
+    agents.agents,
     finding.finding,
     tenfold.tenfold,
     live.slow,

@@ -19,12 +19,15 @@ from pydantic_ai import (
     UsageLimits,
 )
 from pydantic_ai.capabilities import ProcessHistory
+from pydantic_ai.exceptions import ModelRateLimitError
 from pydantic_ai.models.function import FunctionModel
 
 from queuety_async import DefinitionError, InvalidValue, Queuety
 from queuety_async.integrations.pydantic_ai import agent_session, idempotency_key
 from tests.agents.provider import HANG, call, streamed
 from tests.machines.support import Gate, events, rejected
+from tests.support.proxy import Proxy
+from tests.support.servers import RedisServer
 
 
 async def start(app, agent, state=None, **options):
@@ -367,3 +370,30 @@ async def test_a_server_error_is_retried_and_a_saved_reply_is_not_paid_for_again
     assert (await run.status()).state["output"] == "Hello there"
     assert (len(provider.requests), await streamed(run)) == (2, ("Hello there", []))
     assert round((await h.app.budget_usage(group="model:chat")).tokens) == 9_900
+
+
+async def test_a_429_in_the_middle_of_a_reply_does_not_repeat_its_text(h):
+    errors = [ModelRateLimitError("m", "slow down", in_stream=True)]
+
+    async def model(messages, info):
+        yield "Hello "
+        if errors:
+            raise errors.pop()
+        yield "there"
+
+    run = await start(h.app, Agent(FunctionModel(stream_function=model)))
+    await say(h, run)
+    await h.advance(6)
+    assert await streamed(run) == ("Hello there", [])
+
+
+async def test_a_slow_link_gets_few_writes_and_all_of_the_text(provider):
+    provider.script = [[f"{n} " for n in range(500)]]
+    expected = "".join(provider.script[0])
+    with RedisServer() as redis:
+        async with Proxy(redis) as proxy, Queuety(proxy.url) as app, app.worker():
+            run, proxy.delay = await start(app, Agent(provider.model)), 0.05
+            await run.call("message", {"text": "count"}, timeout=60)
+            chunks = (await run.trace()).chunks
+    assert "".join(chunk.text for chunk in chunks) == expected
+    assert len(chunks) < 100

@@ -8,6 +8,7 @@ import asyncio
 from dataclasses import replace
 from typing import Any
 
+import anyio
 import msgspec
 from pydantic import TypeAdapter
 from pydantic_ai import AgentRun, CallToolsNode, ModelRequestNode, RunUsage, UsageLimits
@@ -19,6 +20,7 @@ from queuety_async.integrations.pydantic_ai import history
 from queuety_async.integrations.pydantic_ai.saving import Saving, Turn, Unanswered
 
 _USAGE, _ANY = TypeAdapter(RunUsage), TypeAdapter[Any](Any)
+_GATHER_SECONDS = 0.03
 
 
 class Step:
@@ -82,6 +84,7 @@ class Step:
 
     async def _request(self, run: AgentRun[Any, Any], node: ModelRequestNode[Any, Any]) -> Any:
         writer: asyncio.Task[None] | None = None
+        ended = asyncio.Event()
         if self.streams:
             try:
                 async with node.stream(run.ctx) as events:
@@ -89,9 +92,10 @@ class Step:
                         self.unsent += _text_of(event)
                         # A writer that has failed raises here, which ends the request.
                         if self.unsent and (not writer or (writer.done() and not writer.result())):
-                            writer = asyncio.create_task(self._write())
+                            writer = asyncio.create_task(self._write(ended))
             finally:
                 # Also after an error, for what came before it is the partial reply.
+                ended.set()
                 if writer:
                     await writer
         following = await run.next(node)
@@ -99,11 +103,13 @@ class Step:
             await self.ctx.chunk(following.model_response.text)
         return following
 
-    async def _write(self) -> None:
-        """Text that arrives during a write joins the next, so a slow link delays no reply."""
+    async def _write(self, ended: asyncio.Event) -> None:
+        """Text gathers between writes, so neither a slow link nor a fast model makes a backlog."""
         while text := self.unsent:
             self.unsent = ""
             await self.ctx.chunk(text)
+            with anyio.move_on_after(_GATHER_SECONDS):
+                await ended.wait()
 
     async def _call_tools(self, run: AgentRun[Any, Any], node: CallToolsNode[Any, Any]) -> Any:
         self.saving.calls += [call.tool_call_id for call in node.model_response.tool_calls]
