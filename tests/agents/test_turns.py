@@ -19,7 +19,7 @@ from pydantic_ai import (
     UsageLimits,
 )
 from pydantic_ai.capabilities import ProcessHistory
-from pydantic_ai.exceptions import ModelRateLimitError
+from pydantic_ai.exceptions import ModelHTTPError, ModelRateLimitError
 from pydantic_ai.models.function import FunctionModel
 
 from queuety_async import DefinitionError, InvalidValue, Queuety
@@ -372,8 +372,9 @@ async def test_a_server_error_is_retried_and_a_saved_reply_is_not_paid_for_again
     assert round((await h.app.budget_usage(group="model:chat")).tokens) == 9_900
 
 
-async def test_a_429_in_the_middle_of_a_reply_does_not_repeat_its_text(h):
-    errors = [ModelRateLimitError("m", "slow down", in_stream=True)]
+@pytest.mark.parametrize("error", [ModelRateLimitError("m", "slow down"), ModelHTTPError(429, "m")])
+async def test_a_429_in_the_middle_of_a_reply_does_not_repeat_its_text(h, error):
+    errors = [error]
 
     async def model(messages, info):
         yield "Hello "
@@ -381,7 +382,7 @@ async def test_a_429_in_the_middle_of_a_reply_does_not_repeat_its_text(h):
             raise errors.pop()
         yield "there"
 
-    run = await start(h.app, Agent(FunctionModel(stream_function=model)))
+    run = await start(h.app, Agent(FunctionModel(stream_function=model)), max_attempts=1)
     await say(h, run)
     await h.advance(6)
     assert await streamed(run) == ("Hello there", [])

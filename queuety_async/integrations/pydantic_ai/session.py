@@ -75,7 +75,7 @@ def agent_session(
             causes: Sequence[Any] = getattr(cause, "exceptions", [cause])
             if all(isinstance(each, ModelHTTPError) and not each.in_stream for each in causes):
                 step.saving.tokens = step.saving.tokens or 0
-            if all(isinstance(each, ModelRateLimitError) for each in causes):
+            if cause is error and all(map(_is_rate_limit, causes)):
                 seconds = min(each.retry_after or _HOLD_SECONDS for each in causes)
                 raise RetryAfter(min(seconds, _LONGEST_HOLD_SECONDS), group=shared) from error
             raise
@@ -117,3 +117,9 @@ def agent_session(
             .on("stop", None).on("close", "closed")
     )
     # fmt: on
+
+
+def _is_rate_limit(error: BaseException) -> bool:
+    """A model of the user's own may give only the status."""
+    has_status = type(error) is ModelHTTPError and error.status_code == 429
+    return has_status or isinstance(error, ModelRateLimitError)
