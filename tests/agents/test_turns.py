@@ -10,6 +10,7 @@ from pydantic_ai import (
     Agent,
     BinaryContent,
     CallDeferred,
+    ImageUrl,
     ModelResponse,
     ModelRetry,
     RunContext,
@@ -66,7 +67,8 @@ def busy_agent(model, noted):
     @agent.tool_plain
     def photo():
         picture = BinaryContent(b"\x89PNG\xff", media_type="image/png")
-        return ToolReturn("attached", content=["Here:", picture], metadata={"size": 5})
+        files = [picture, ImageUrl("http://127.0.0.1/never-fetched.png")]
+        return ToolReturn(files, content=["Here:", picture], metadata={"size": 5})
 
     @agent.tool_plain
     def broken():
