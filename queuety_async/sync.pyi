@@ -8,7 +8,7 @@ from msgspec import UnsetType
 from queuety_async.app import Queuety
 from queuety_async.kernel.runs.search import RunFilters
 from queuety_async.machines.builder import MachineBuilder
-from queuety_async.machines.migration import Transform
+from queuety_async.machines.migration import StateMap, Transform
 from queuety_async.model.checks import Duration
 from queuety_async.model.enums import JobStatus, RunKind, StateMachineStatus
 from queuety_async.model.job_records import (
@@ -178,13 +178,13 @@ class BlockingQueuety:
         self,
         machine_id: str,
         to: MachineBuilder,
-        states: Mapping[str, str] | None = ...,
+        states: StateMap | None = ...,
         transform: Transform | None = ...,
     ) -> None: ...
     def migrate_machines(
         self,
         to: MachineBuilder,
-        states: Mapping[str, str] | None = ...,
+        states: StateMap | None = ...,
         transform: Transform | None = ...,
         *,
         version: str | None = ...,

@@ -1,7 +1,7 @@
 """The builder of state machines."""
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack, cast
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, TypedDict, Unpack, cast
 
 from msgspec.structs import replace
 
@@ -21,7 +21,18 @@ from queuety_async.model.diagram import to_mermaid
 from queuety_async.model.enums import ENDED, StateMachineStatus
 from queuety_async.model.errors import DefinitionError, MachineNotFound
 from queuety_async.model.records import Receipt
-from queuety_async.model.table import Definition, Timer, Transition
+from queuety_async.model.table import (
+    ALWAYS,
+    Definition,
+    State,
+    Target,
+    Timer,
+    Transition,
+    targets_of,
+)
+
+# A state, or states in different regions.
+States: TypeAlias = str | Sequence[str]
 
 if TYPE_CHECKING:
     from queuety_async.sync import BlockingMachineBuilder
@@ -31,8 +42,19 @@ def _name(value: object, what: str) -> str:
     return checks.name(value, what, DefinitionError)
 
 
-def _target(value: object) -> str | None:
-    return None if value is None else _name(value, "the target state")
+def _states(value: object, what: str) -> Target:
+    if not isinstance(value, list | tuple) or not value:
+        return _name(value, what)
+    names = tuple(dict.fromkeys(_name(each, what) for each in value))
+    return names if len(names) > 1 else names[0]
+
+
+def _target(value: object) -> Target | None:
+    return None if value is None else _states(value, "the target state")
+
+
+def _event(value: object) -> str:
+    return _name(value, "an event's name")
 
 
 class OnOptions(TypedDict, total=False):
@@ -43,6 +65,7 @@ class OnOptions(TypedDict, total=False):
     schema: type | None
     append_to: str | None
     update: Any
+    enqueue: Job[Any, Any] | None
     interrupt: bool
     require_visit: bool
 
@@ -64,12 +87,37 @@ class MachineBuilder(Builder):
         handler.allow_only(MACHINE_PARAMETERS, "a machine")
         return handler
 
-    def initial(self, state: str) -> Self:
+    def initial(self, state: States) -> Self:
         """Start here instead of in the first state."""
-        return self._with("initial", _name(state, "the initial state"))
+        return self._with("initial", _states(state, "the initial state"))
 
-    def state(self, name: str, terminal_status: StateMachineStatus | str | None = None) -> Self:
-        """Declare a state. The calls that follow describe it."""
+    def state(
+        self,
+        name: str,
+        terminal_status: StateMachineStatus | str | None = None,
+        *,
+        parent: str | None = None,
+        parallel: bool = False,
+        history: Literal["shallow", "deep"] | None = None,
+        final: bool = False,
+        initial: States | None = None,
+    ) -> Self:
+        """Declare a state. The calls that follow describe it.
+
+        One child of a `parent` is active at a time, or all if it is `parallel`. Entering a
+        `history` state goes back to where its parent last was. A `final` one makes its parent
+        done. `initial` is the child to start in, or a history state's default.
+        """
+        if history not in (None, "shallow", "deep"):
+            raise DefinitionError(
+                f"history= of {name!r} must be 'shallow' or 'deep', not {checks.shown(history)}."
+            )
+        if sum(map(bool, (terminal_status, parallel, history, final))) > 1:
+            raise DefinitionError(
+                f"the state {name!r} can have only one of a status, parallel=, history= and final=."
+            )
+        if final and parent is None:
+            terminal_status, final = StateMachineStatus.COMPLETED, False
         terminal = None
         if terminal_status is not None:
             what = f"the terminal status of {name!r}"
@@ -80,7 +128,16 @@ class MachineBuilder(Builder):
                     f"not {checks.shown(terminal_status)}."
                 )
             terminal = StateMachineStatus(word)
-        return self._with("state", _name(name, "a state's name"), terminal)
+        state = State(
+            _name(name, "a state's name"),
+            terminal,
+            parent=None if parent is None else _name(parent, f"the parent of {name!r}"),
+            parallel=bool(parallel),
+            history=history,
+            final=bool(final),
+            initial=() if initial is None else targets_of(_states(initial, "initial=")),
+        )
+        return self._with("state", state)
 
     def action(self, handler: Any, payload: Any = None) -> Self:
         """Run `handler` on a worker each time that the state is entered."""
@@ -95,22 +152,37 @@ class MachineBuilder(Builder):
         return self._with("history_ms", history_ms)
 
     def on(
-        self, event: str, target: str | None, guard: Any = None, **options: Unpack[OnOptions]
+        self, event: str, target: States | None, guard: Any = None, **options: Unpack[OnOptions]
     ) -> Self:
         """Take `event` to `target`; None stays in this visit. The first guard that passes wins."""
-        return self._with("on", *self._transition(False, event, target, guard, **options))
+        return self._with("on", *self._transition(False, _event(event), target, guard, **options))
 
     def on_any(
-        self, event: str, target: str | None, guard: Any = None, **options: Unpack[OnOptions]
+        self, event: str, target: States | None, guard: Any = None, **options: Unpack[OnOptions]
     ) -> Self:
         """Like `on`, from every state that is not terminal, after the state's own transitions."""
-        return self._with("on_any", *self._transition(True, event, target, guard, **options))
+        return self._with(
+            "on_any", *self._transition(True, _event(event), target, guard, **options)
+        )
+
+    def always(self, target: States, guard: Any = None) -> Self:
+        """Go on without an event as soon as the guard passes. It is tried after every change."""
+        to = _states(target, "the target of always")
+        return self._with("always", *self._transition(False, ALWAYS, to, guard))
+
+    def on_done(self, target: States) -> Self:
+        """Go on when this state's child is `final`, or each of its regions is done."""
+        return self._with("on_done", _states(target, "the target of on_done"))
+
+    def on_exit(self, job: Job[Any, Any]) -> Self:
+        """Enqueue `job`, filled as a reminder is, when the state is left or the run cancelled."""
+        return self._with("on_exit", job)
 
     def _transition(
         self,
         anywhere: bool,
         event: str,
-        target: str | None,
+        target: States | None,
         guard: Any,
         *,
         name: str | None = None,
@@ -120,11 +192,11 @@ class MachineBuilder(Builder):
         schema: type | None = None,
         append_to: str | None = None,
         update: Any = None,
+        enqueue: Job[Any, Any] | None = None,
         interrupt: bool = False,
         require_visit: bool = False,
         **unknown: Any,
-    ) -> tuple[Transition, bool]:
-        """Also says whether its guard or update reads the payload."""
+    ) -> tuple[Transition, Job[Any, Any] | None]:
         for option in unknown:
             hint = checks.near_match(option, OnOptions.__annotations__)
             raise DefinitionError(f"a transition has no option {option!r}.{hint}")
@@ -141,8 +213,9 @@ class MachineBuilder(Builder):
         validator = (
             None if schema is None else self._runtime.registry.use("schema", schema, self.name)
         )
+        readers = (condition, python, updater)
         transition = Transition(
-            event=_name(event, "an event's name"),
+            event=event,
             target=_target(target),
             name=None if name is None else _name(name, "a transition's name"),
             guard=python.name if python else None,
@@ -155,19 +228,19 @@ class MachineBuilder(Builder):
             interrupt=bool(interrupt),
             anywhere=anywhere,
             require_visit=bool(require_visit),
+            blind=not any(each is not None and each.reads_payload for each in readers),
             **merge_fields(
                 bool(append_to or (schema and not update)) if merge is None else merge,
                 overwrite,
                 repr(event),
             ),
         )
-        readers = (condition, python, updater)
-        return transition, any(each is not None and each.reads_payload for each in readers)
+        return transition, enqueue
 
     def after(
         self,
         duration: Duration | str,
-        target: str | None,
+        target: States | None,
         *,
         enqueue: Job[Any, Any] | None = None,
         interrupt: bool = False,
@@ -178,27 +251,43 @@ class MachineBuilder(Builder):
         `machine_id` and the state's keys, as far as it has parameters of those names. With
         `interrupt`, attached children are cancelled even if no action is in flight.
         """
-        if enqueue is not None and not isinstance(enqueue, Job):
-            raise DefinitionError(f"enqueue= takes a job, not {checks.shown(enqueue)}.")
-        if target is None and enqueue is None:
-            raise DefinitionError("after() with no target and no enqueue= would do nothing.")
-        if target is None and interrupt:
-            raise DefinitionError("after() with interrupt=True needs a target.")
         if isinstance(duration, str):
             if duration[:1].isdigit():
                 raise DefinitionError(
                     f"after() takes seconds or a timedelta, not {duration!r}. A string names the "
                     "state key that holds the duration."
                 )
-            timer = Timer(_target(target), key=state_key(duration, "the key of a duration"))
+            timer = Timer(None, key=state_key(duration, "the key of a duration"))
         else:
             after_ms = checks.milliseconds(duration, "the duration of after()", DefinitionError)
-            timer = Timer(_target(target), max(1, after_ms))
-        return self._with("after", replace(timer, interrupt=bool(interrupt)), enqueue)
+            timer = Timer(None, max(1, after_ms))
+        return self._timer("after", timer, target, enqueue, interrupt)
 
-    def on_error(self, target: str) -> Self:
+    def at(
+        self,
+        key: str,
+        target: States | None,
+        *,
+        enqueue: Job[Any, Any] | None = None,
+        interrupt: bool = False,
+    ) -> Self:
+        """Like `after`, at the moment in that key of the state. It follows the key's changes."""
+        timer = Timer(None, key=state_key(key, "the key of at()"), at=True)
+        return self._timer("at", timer, target, enqueue, interrupt)
+
+    def _timer(
+        self, method: str, timer: Timer, target: States | None, enqueue: object, interrupt: bool
+    ) -> Self:
+        if target is None and enqueue is None:
+            raise DefinitionError(f"{method}() with no target and no enqueue= would do nothing.")
+        if target is None and interrupt:
+            raise DefinitionError(f"{method}() with interrupt=True needs a target.")
+        timer = replace(timer, target=_target(target), interrupt=bool(interrupt))
+        return self._with(method, timer, enqueue)
+
+    def on_error(self, target: States) -> Self:
         """Go here when the action has failed for good. Before the first state: for all of them."""
-        return self._with("on_error", _name(target, "the target of on_error"))
+        return self._with("on_error", _states(target, "the target of on_error"))
 
     def defer(self, *events: str) -> Self:
         """Keep these events until a state takes them. Before the first state: in all of them."""

@@ -1,44 +1,58 @@
-"""Compile what a machine's builder was told into a checked `Definition`. This is pure."""
+"""Compile what a machine's builder was told into a checked `Definition`."""
 
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 from msgspec.structs import replace
 
+from queuety_async.kernel.filled_jobs import filled
 from queuety_async.kernel.handlers.handler import Handler
 from queuety_async.kernel.instructions import Instruction, to_action
+from queuety_async.machines import chart_checks
 from queuety_async.model import checks
-from queuety_async.model.enums import Priority, StateMachineStatus
+from queuety_async.model.conditions import states_named
+from queuety_async.model.enums import Priority
 from queuety_async.model.errors import DefinitionError
 from queuety_async.model.policy import DEFAULT_QUEUE, Policy
-from queuety_async.model.table import Definition, State, Timer, Transition
+from queuety_async.model.table import ALWAYS, Definition, State, Target, Transition, targets_of
+
+_OF_ONE_STATE = ("action", "on", "always", "after", "at", "on_done", "on_exit")
 
 
 @dataclass
 class _Draft:
     """A state; or, before the first, what holds for all states."""
 
-    name: str
-    terminal: StateMachineStatus | None = None
+    state: State
     action: tuple[Handler, str] | None = None
     transitions: list[Transition] = field(default_factory=list)
-    timers: list[Timer] = field(default_factory=list)
-    on_error: str | None = None
-    defer: list[str] = field(default_factory=list)
+
+    def set(self, **fields: Any) -> None:
+        self.state = replace(self.state, **fields)
 
 
 def compile_machine(name: str, instructions: Iterable[Instruction]) -> Definition:
     return _Compiler(name).compile(instructions)
 
 
+def _needs_a_chart(state: State) -> bool:
+    return bool(
+        state.parent
+        or state.on_exit
+        or any(timer.at for timer in state.timers)
+        or any(each.job or each.event == ALWAYS for each in state.transitions)
+    )
+
+
 class _Compiler:
     def __init__(self, name: str) -> None:
         self.name = name
-        self.everywhere = self.current = _Draft("")
+        self.everywhere = self.current = _Draft(State(""))
         self.drafts: dict[str, _Draft] = {}
         self.settings: dict[str, Any] = {}
-        self.guards_reading_payload: set[Transition] = set()
+        self.is_chart = False
 
     def error(self, message: str) -> DefinitionError:
         return DefinitionError(f"machine {self.name!r}: {message}")
@@ -50,85 +64,106 @@ class _Compiler:
             raise self.error(
                 "it has no states. Each call returns a new builder, so keep what .state() returns."
             )
-        initial = self.settings.get("initial") or next(iter(self.drafts))
-        self.check_target(initial, "the initial state is")
-        defaults = Policy(
-            self.settings.get("queue", DEFAULT_QUEUE),
-            self.settings.get("priority", Priority.NORMAL),
-            self.settings.get("max_attempts"),
+        for draft in (self.everywhere, *self.drafts.values()):
+            draft.set(transitions=tuple(draft.transitions))
+            self.is_chart |= _needs_a_chart(draft.state)
+        for draft in (self.everywhere, *self.drafts.values()):
+            self.check(draft)
+        declared = {name: draft.state for name, draft in self.drafts.items()}
+        for mistake in chart_checks.nesting_mistakes(declared):
+            raise self.error(mistake)
+        initial = self.settings.get("initial") or next(
+            n for n in declared if not declared[n].parent
         )
-        assert defaults.queue
-        assert defaults.priority is not None
-        self.check(self.everywhere, "every state")
-        states = tuple(self.finish(draft, defaults) for draft in self.drafts.values())
-        self.check_deferred(states)
-        version, keep_ms = self.settings.get("version"), self.settings.get("keep_ms")
-        return Definition(
+        self.check_target(initial, "the initial state is")
+        queue = self.settings.get("queue", DEFAULT_QUEUE)
+        priority = self.settings.get("priority", Priority.NORMAL)
+        defaults = Policy(queue, priority, self.settings.get("max_attempts"))
+        acting = {name for draft in self.drafts.values() if draft.action for name in self.up(draft)}
+        definition = Definition(
             "machine",
             self.name,
-            version,
+            self.settings.get("version"),
             initial,
-            states,
-            defaults.queue,
-            defaults.priority,
-            keep_ms,
+            tuple(self.finish(draft, defaults, acting) for draft in self.drafts.values()),
+            queue,
+            priority,
+            self.settings.get("keep_ms"),
             history_ms=self.settings.get("history_ms"),
+            is_chart=self.is_chart,
         )
+        self.check_deferred(definition.states)
+        for mistake in chart_checks.chart_mistakes(definition):
+            raise self.error(mistake)
+        return definition
 
     def add(self, method: str, value: Any, extra: Any = None) -> None:
-        draft = self.current
-        if method in ("on", "on_any") and extra:
-            self.guards_reading_payload.add(value)
+        draft, state = self.current, self.current.state
+        if method in ("on", "on_any", "after", "at") and extra is not None:
+            value = replace(value, job=filled(extra, "enqueue=", {}))
+        is_bare = state.terminal or state.history or (state.final and method != "on_exit")
         match method:
-            case "state" if value in self.drafts:
-                raise self.error(f"the state {value!r} is declared twice.")
+            case "state" if value.name in self.drafts:
+                raise self.error(f"the state {value.name!r} is declared twice.")
             case "state":
-                self.current = self.drafts[value] = _Draft(value, extra)
+                self.current = self.drafts[value.name] = _Draft(value)
             case "on_any":
                 self.everywhere.transitions.append(value)
-            case "action" | "on" | "after" if draft is self.everywhere:
+            case _ if method in _OF_ONE_STATE and draft is self.everywhere:
                 raise self.error(f".{method}() belongs to a state, so call .state() first.")
-            case "action" | "on" | "after" | "on_error" | "defer" if draft.terminal:
+            case _ if method in (*_OF_ONE_STATE, "on_error", "defer") and is_bare:
                 raise self.error(
-                    f"the state {draft.name!r} is terminal, so it takes no .{method}()."
+                    f"the state {state.name!r} is {chart_checks.kind_of(state)}, so it takes no "
+                    f".{method}()."
                 )
             case "action" if draft.action:
-                raise self.error(f"the state {draft.name!r} has two actions; give each a state.")
+                raise self.error(f"the state {state.name!r} has two actions; give each a state.")
             case "action":
                 draft.action = (value, extra)
-            case "on":
+            case "on" | "always":
                 draft.transitions.append(value)
-            case "after":
-                draft.timers.append(replace(value, job=extra and extra._filled("after()", {})))
-            case "on_error":
-                draft.on_error = value
+            case "after" | "at":
+                draft.set(timers=(*state.timers, value))
+            case "on_error" | "on_done":
+                draft.set(**{method: value})
+            case "on_exit":
+                draft.set(on_exit=(*state.on_exit, filled(value, "on_exit()", {})))
             case "defer":
-                draft.defer += value
+                draft.set(defer=state.defer + value)
             case _:
                 self.settings[method] = value
 
-    def check_target(self, target: str | None, source: str) -> None:
-        if target is not None and target not in self.drafts:
-            raise self.error(
-                f"{source} {target!r}, which is not a state."
-                + (checks.near_match(target, self.drafts) or " Declare it with .state().")
-            )
+    def up(self, draft: _Draft) -> list[str]:
+        """Its name, and those of the states that hold it."""
+        parent = draft.state.parent
+        return [draft.state.name, *(self.up(self.drafts[parent]) if parent else ())]
 
-    def check(self, draft: _Draft, where: str) -> None:
-        unguarded: set[str] = set()
-        for each in draft.transitions:
-            self.check_target(each.target, f"in {where}, {each.event!r} leads to")
-            # During an action only interrupts are tried, so one may follow an unguarded twin.
-            if each.event in unguarded and not (each.interrupt and draft.action):
+    def check_target(self, target: Target | None, source: str) -> None:
+        for name in targets_of(target):
+            if name not in self.drafts:
                 raise self.error(
-                    f"in {where}, a transition on {each.event!r} follows one with no guard, so it "
-                    "is never taken. Put the guarded ones first."
+                    f"{source} {name!r}, which is not a state."
+                    + (checks.near_match(name, self.drafts) or " Declare it with .state().")
+                )
+
+    def check(self, draft: _Draft) -> None:
+        state, unguarded = draft.state, set[str]()
+        where = f"in state {state.name!r}" if state.name else "in every state"
+        for what, target in state.targets:
+            self.check_target(target, f"{where}, {what} leads to")
+        self.check_target(state.initial, f"{where}, initial= is")
+        for each in state.transitions:
+            self.check_target((*states_named(each.when or ("",)),), f"{where}, in_state() names")
+            # During an action only interrupts are tried, so one may follow an unguarded twin.
+            if each.event in unguarded and not (each.interrupt and (draft.action or self.is_chart)):
+                warnings.warn(
+                    f"machine {self.name!r}: {where}, a transition on {each.event or 'always'!r} "
+                    "follows one with no guard, so it is never taken. Put the guarded ones first.",
+                    RuntimeWarning,
+                    stacklevel=1,
                 )
             if not (each.guard or each.when):
                 unguarded.add(each.event)
-        for timer in draft.timers:
-            self.check_target(timer.target, f"in {where}, after() leads to")
-        self.check_target(draft.on_error, f"in {where}, on_error leads to")
 
     def check_deferred(self, states: tuple[State, ...]) -> None:
         taken = {each.event for state in states for each in state.transitions}
@@ -141,32 +176,35 @@ class _Compiler:
                     )
 
     def gets_payload(self, transition: Transition) -> bool:
-        target = self.drafts.get(transition.target or "")
-        acts_on_it = target and target.action and target.action[0].reads_payload
-        keeps_it = transition.merge or transition.schema
-        return bool(acts_on_it or keeps_it or transition in self.guards_reading_payload)
+        """In a chart, any state may be the next."""
+        names = self.drafts if self.is_chart else targets_of(transition.target)
+        return bool(transition.merge or transition.schema or not transition.blind) or any(
+            (after.action and after.action[0].reads_payload)
+            or any(each.event == ALWAYS and not each.blind for each in after.transitions)
+            for after in map(self.drafts.__getitem__, names)
+        )
 
     def with_blindness(self, transitions: list[Transition]) -> tuple[Transition, ...]:
         seen = {each.event for each in transitions if self.gets_payload(each)}
         return tuple(replace(each, blind=each.event not in seen) for each in transitions)
 
-    def finish(self, draft: _Draft, defaults: Policy) -> State:
-        if draft.terminal:
-            return State(draft.name, draft.terminal)
-        self.check(draft, f"state {draft.name!r}")
-        if draft.on_error and not draft.action:
-            raise self.error(f"the state {draft.name!r} has on_error but no action that can fail.")
+    def finish(self, draft: _Draft, defaults: Policy, acting: set[str]) -> State:
+        """`acting` has the states that have an action, or hold one that has."""
+        state = draft.state
+        if state.terminal:
+            return state
+        if state.on_error and state.name not in acting:
+            raise self.error(f"the state {state.name!r} has on_error but no action that can fail.")
+        # What holds for all states goes to those at the top, from which the others inherit.
+        shared = State("") if state.parent else self.everywhere.state
         # A state's own `defer` holds back an event that could otherwise be taken anywhere.
-        shared = [
-            t for t in self.everywhere.transitions if t.interrupt or t.event not in draft.defer
-        ]
+        anywhere = [t for t in shared.transitions if t.interrupt or t.event not in state.defer]
         # The state that deals with all failures would run again for its own, without end.
-        on_error = None if self.everywhere.on_error == draft.name else self.everywhere.on_error
-        return State(
-            name=draft.name,
+        on_error = None if shared.on_error == state.name else shared.on_error
+        return replace(
+            state,
             action=draft.action and to_action(*draft.action, defaults),
-            transitions=self.with_blindness([*draft.transitions, *shared]),
-            timers=tuple(draft.timers),
-            on_error=(draft.on_error or on_error) if draft.action else None,
-            defer=tuple(dict.fromkeys(self.everywhere.defer + draft.defer)),
+            transitions=self.with_blindness([*state.transitions, *anywhere]),
+            on_error=(state.on_error or on_error) if state.name in acting else None,
+            defer=tuple(dict.fromkeys(shared.defer + state.defer)),
         )

@@ -1,14 +1,12 @@
 """The app's calls for operating on machines."""
 
-from collections.abc import Mapping
-
 from queuety_async.jobs.missing import missing_jobs
 from queuety_async.kernel.partly import Partly
 from queuety_async.kernel.runs import control, listing, statuses, undelivered
 from queuety_async.kernel.runs.calls import matching
 from queuety_async.machines.builder import MachineBuilder
 from queuety_async.machines.calls import MachineCalls
-from queuety_async.machines.migration import Migrator, Transform
+from queuety_async.machines.migration import Migrator, StateMap, Transform
 from queuety_async.model.checks import Duration
 from queuety_async.model.enums import StateMachineStatus
 from queuety_async.model.errors import NotFound
@@ -52,7 +50,7 @@ class MachineControlCalls(MachineCalls):
         self,
         machine_id: str,
         to: MachineBuilder,
-        states: Mapping[str, str] | None = None,
+        states: StateMap | None = None,
         transform: Transform | None = None,
     ) -> None:
         """Pin the machine to another definition of its name, keeping deadlines and mailbox.
@@ -65,7 +63,7 @@ class MachineControlCalls(MachineCalls):
     async def migrate_machines(
         self,
         to: MachineBuilder,
-        states: Mapping[str, str] | None = None,
+        states: StateMap | None = None,
         transform: Transform | None = None,
         *,
         version: str | None = None,

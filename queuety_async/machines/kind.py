@@ -55,9 +55,15 @@ class MachineKind:
     async def awaited(
         self, runtime: Runtime, standing: Standing, definition: Definition
     ) -> list[Wait]:
-        if standing.view.action_pending:
-            return []
-        events = definition.events_by_state[standing.view.state_name]
+        view = standing.view
+        busy = {name for acting in view.acting for name in definition.tree.path(acting)}
+        # What a busy state takes is for its action to return, or else waits for that.
+        events = dict.fromkeys(
+            each.event
+            for leaf in statuses.active_states(view, definition)
+            for source, each in definition.inherited(leaf)
+            if each.event and source.name not in busy
+        )
         waits = [for_event(event) for event in events if event not in standing.reserved]
         if len(waits) < len(events):
             # A detached child may report too, and its parent does not know which one will.

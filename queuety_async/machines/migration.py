@@ -1,7 +1,8 @@
 """Move machines to another definition, one at a time or many."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Mapping
+import itertools
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from msgspec.structs import replace
@@ -9,18 +10,23 @@ from msgspec.structs import replace
 from queuety_async.kernel.partly import Partly
 from queuety_async.kernel.runs import finding, listing, statuses
 from queuety_async.kernel.runs.calls import matching
+from queuety_async.kernel.runs.history import History
 from queuety_async.kernel.runs.search import Search
 from queuety_async.kernel.runtime import Runtime
+from queuety_async.machines.chart_checks import kind_of
 from queuety_async.model import checks, codec
 from queuety_async.model.errors import InvalidValue, MigrationError, RunNotFound
 from queuety_async.model.records import MigrationReport
-from queuety_async.model.table import Definition, State, Timer
+from queuety_async.model.table import Definition, State, Target, Timer, targets_of
 from queuety_async.model.updates import REMOVE, Changes, checked_updates, to_changes
 from queuety_async.store.operations import definitions, runs
-from queuety_async.store.operations.messages import Migration
+from queuety_async.store.operations.messages import Carried, Migration
 from queuety_async.store.operations.views import RunView
 
 Transform: TypeAlias = Callable[[dict[str, Any]], Mapping[str, Any] | Awaitable[Mapping[str, Any]]]
+
+# From old states to new ones. One may become states in several regions.
+StateMap: TypeAlias = Mapping[str, str | Sequence[str]]
 
 _MOST_TRIES = 10
 
@@ -28,9 +34,13 @@ _MOST_TRIES = 10
 # never inherits the deadline of a timeout, nor the other way round.
 _LIKENESSES: tuple[Callable[[int, Timer], object], ...] = (
     lambda _, timer: timer,
-    lambda _, timer: timer.target or (timer.job and [timer.job.handler]),
-    lambda number, timer: (number, timer.target is None),
+    lambda _, timer: (_moment(timer), timer.target or (timer.job and timer.job.handler)),
+    lambda number, timer: (_moment(timer), number, not timer.target),
 )
+
+
+def _moment(timer: Timer) -> str | None:
+    return timer.key if timer.at else None
 
 
 class Migrator:
@@ -38,22 +48,25 @@ class Migrator:
         self,
         runtime: Runtime,
         to: Definition,
-        states: Mapping[str, str] | None,
+        states: StateMap | None,
         transform: Transform | None,
     ) -> None:
         self.runtime = runtime
         self.to = to
-        self.states = dict(states or {})
+        self.states = {
+            old: tuple(new) if isinstance(new, list | tuple) else (new,)
+            for old, new in (states or {}).items()
+        }
         self.transform = transform
-        for old, new in self.states.items():
+        for old, new in ((key, name) for key, names in self.states.items() for name in names):
             if new not in to.by_name:
                 raise MigrationError(
                     f"states= maps {old!r} to {new!r}, which the new definition lacks."
                     f"{checks.near_match(str(new), to.by_name)}"
                 )
 
-    def _renamed(self, state: str | None) -> str | None:
-        return state and self.states.get(state, state)
+    def _renamed(self, target: Target | None) -> tuple[str, ...]:
+        return tuple(new for old in targets_of(target) for new in self.states.get(old, (old,)))
 
     async def move(self, machine_id: str, dry_run: bool = False) -> None:
         shard = self.runtime.shard_of_run(machine_id)
@@ -75,36 +88,66 @@ class Migrator:
     def _error(self, view: RunView, why: str) -> MigrationError:
         return MigrationError(f"machine {view.id!r} cannot be migrated: {why}.")
 
-    def _target(self, view: RunView, old: Definition) -> State:
-        name = self._renamed(view.state_name) or ""
-        state = self.to.by_name.get(name)
+    def _carried(self, view: RunView, old: Definition) -> dict[str, str]:
+        """By new state, the active one that it goes on from."""
         if (old.kind, old.name) != (self.to.kind, self.to.name):
             raise self._error(view, f"it is a {old.name!r}, not a {self.to.name!r}")
         if not listing.can_go_on(old, view.state_name, statuses.SHOWN_STATUS[view.status]):
             raise self._error(view, f"it has ended as {view.status}")
-        if view.status == "running":
+        if view.status == "running" and view.acting:
             raise self._error(view, "its action is in flight; try again when the machine waits")
-        if state is None:
-            hint = checks.near_match(name, self.to.by_name)
-            raise self._error(view, f"the new definition has no state {name!r}.{hint} Use states=")
-        if state.terminal:
-            raise self._error(view, f"{name!r} is terminal in the new definition")
-        return state
+        leaves = statuses.active_states(view, old)
+        carried = {new: leaf for leaf in leaves for new in self._renamed(leaf)}
+        for name in carried:
+            state = self.to.by_name.get(name)
+            if state is None:
+                hint = checks.near_match(name, self.to.by_name)
+                why = f"the new definition has no state {name!r}.{hint} Use states="
+                raise self._error(view, why)
+            if state.terminal or state.history:
+                raise self._error(view, f"{name!r} is {kind_of(state)} in the new definition")
+        tree = self.to.tree
+        for one, other in itertools.combinations(carried, 2):
+            if not (tree.are_orthogonal(one, other) or tree.holder((one, other)) in (one, other)):
+                raise self._error(view, f"{one!r} and {other!r} cannot both be active. Use states=")
+        holders = {name for new in carried for name in tree.path(new)}
+        kept = {new: name for name in view.active for new in self._renamed(name) if new in holders}
+        return kept | carried
 
     async def _plan(self, view: RunView, old: Definition) -> Migration:
-        state = self._target(view, old)
+        carried, states = self._carried(view, old), self.to.by_name
         shard = self.runtime.shard_of_run(view.id)
         waited_in, awaited = await statuses.read_awaited(shard, view.id, old)
-        for name in waited_in:
-            awaited.update(self.to.events_by_state.get(self._renamed(name) or "", ()))
+        for name in self._renamed(tuple(waited_in)):
+            awaited.update(self.to.events_by_state.get(name, ()))
         return Migration(
             rev=view.rev,
             definition=self.to.id,
-            state=state.name,
+            targets=list(carried),
+            carried={
+                new: Carried(name, self._timers(old.by_name[name], states[new]))
+                for new, name in carried.items()
+            },
             changes=await self._changes(view),
-            timers=self._timers(old.by_name[view.state_name], state),
+            history=await self._history(view, old) or None,
             awaited=dict.fromkeys(awaited, True) or None,
         )
+
+    async def _history(self, view: RunView, old: Definition) -> dict[str, list[str]]:
+        """A history state forgets what it could not lead to in the new definition."""
+        if not any(state.history for state in old.states):
+            return {}
+        past = await (await History.open(self.runtime, view.id, view.events)).replayed()
+        history, tree = {}, self.to.tree
+        for name, remembered in past.chart.history.items() if past.chart else ():
+            state = self.to.by_name.get(self._renamed(name)[0])
+            targets = self._renamed(tuple(remembered))
+            if state and state.history and state.parent:
+                inside = {*tree.within(state.parent)} - {state.parent}
+                pairs = itertools.combinations(targets, 2)
+                if inside.issuperset(targets) and all(tree.are_orthogonal(*two) for two in pairs):
+                    history[state.name] = list(targets)
+        return history
 
     async def _changes(self, view: RunView) -> Changes:
         if self.transform is None:
@@ -133,8 +176,9 @@ class Migrator:
             for number, timer in enumerate(old.timers, 1)
         }
         kept = [0] * len(new.timers)
+        timers = [replace(timer, target=targets_of(timer.target)) for timer in new.timers]
         for likeness in _LIKENESSES:
-            for place, timer in enumerate(new.timers):
+            for place, timer in enumerate(timers):
                 for number, candidate in unmatched.items():
                     if not kept[place] and likeness(number, candidate) == likeness(
                         place + 1, timer

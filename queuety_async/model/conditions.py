@@ -103,5 +103,16 @@ class When:
         """A key of the state as it was before the event."""
         return Operand("state", checks.key(key, "a condition's key", DefinitionError))
 
+    def in_state(self, name: str) -> Condition:
+        """Whether that state is active."""
+        checks.name(name, "the state of in_state()", DefinitionError)
+        return Condition(("in", name), f"in {name}", False)
+
+
+def states_named(tree: tuple[Any, ...]) -> list[str]:
+    if tree[0] == "in":
+        return [tree[1]]
+    return [name for part in tree if isinstance(part, tuple) for name in states_named(part)]
+
 
 when = When()

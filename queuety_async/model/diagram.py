@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from queuety_async.model.table import Definition, State
+from queuety_async.model.table import Definition, FilledJob, State, Target, targets_of
+from queuety_async.model.tree import ROOT
 
 
 class Edge(NamedTuple):
@@ -20,23 +21,32 @@ def _in_largest_unit(milliseconds: int) -> str:
     return f"{milliseconds / 1000:.10g} s"
 
 
-def _edges_from(state: State) -> Iterator[tuple[str | None, str]]:
+def _edges_from(state: State) -> Iterator[tuple[Target | None, str]]:
     for each in state.transitions:
         guard = each.guard or each.label
         marks = (f" [{guard}]" if guard else "") + (" (interrupt)" if each.interrupt else "")
-        yield each.target, each.event + marks
+        yield each.target, (each.event or "always") + marks + _enqueues(each.job)
     for timer in state.timers:
-        duration = timer.key or _in_largest_unit(timer.after_ms or 0)
-        yield timer.target, f"after {duration}" + (f" / {timer.job.handler}" if timer.job else "")
+        when = timer.key or _in_largest_unit(timer.after_ms or 0)
+        yield timer.target, f"{'at' if timer.at else 'after'} {when}{_enqueues(timer.job)}"
     if state.on_error:
         yield state.on_error, "error"
+    if state.on_done:
+        yield state.on_done, "done"
+    if state.history and state.initial:
+        yield state.initial, "by default"
+
+
+def _enqueues(job: FilledJob | None) -> str:
+    return f" / {job.handler}" if job else ""
 
 
 def edges(definition: Definition) -> list[Edge]:
     return [
-        Edge(state.name, target or state.name, label)
+        Edge(state.name, name, label)
         for state in definition.states
         for target, label in _edges_from(state)
+        for name in targets_of(target or state.name)
     ]
 
 
@@ -45,13 +55,32 @@ def _escaped(text: str) -> str:
     return re.sub(r"[^\w .,/()=!-]", lambda match: f"#{ord(match[0])};", text)
 
 
+def _states_in(definition: Definition, parent: str, node: dict[str, str]) -> Iterator[str]:
+    holder = definition.by_name.get(parent)
+    inside = [state for state in definition.states if (state.parent or ROOT) == parent]
+    children = definition.tree.children[parent]
+    regions = children[1:] if holder and holder.parallel else []
+    for state in inside:
+        if state.name in regions:
+            yield "--"
+        detail = f" / {state.action.handler}" if state.action else ""
+        detail = f" ({state.history} history)" if state.history else detail
+        yield f'state "{_escaped(state.name + detail)}" as {node[state.name]}'
+        if definition.tree.children[state.name]:
+            yield f"state {node[state.name]} {{"
+            yield from (f"    {line}" for line in _states_in(definition, state.name, node))
+            yield "}"
+    if not (holder and holder.parallel):
+        first = (
+            holder.initial or definition.tree.children[parent][0] if holder else definition.initial
+        )
+        yield from (f"[*] --> {node[name]}" for name in targets_of(first))
+    yield from (f"{node[state.name]} --> [*]" for state in inside if state.final)
+
+
 def to_mermaid(definition: Definition) -> str:
     node = {state.name: f"s{number}" for number, state in enumerate(definition.states)}
-    lines = ["stateDiagram-v2"]
-    for state in definition.states:
-        action = f" / {state.action.handler}" if state.action else ""
-        lines.append(f'state "{_escaped(state.name + action)}" as {node[state.name]}')
-    lines.append(f"[*] --> {node[definition.initial]}")
+    lines = ["stateDiagram-v2", *_states_in(definition, ROOT, node)]
     lines += (
         f"{node[e.source]} --> {node[e.target]}: {_escaped(e.label)}" for e in edges(definition)
     )

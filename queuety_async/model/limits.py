@@ -19,6 +19,11 @@ INDEXED_KEYS = 16
 # Of an indexed value, as JSON.
 INDEXED_BYTES = 256
 MAILBOX_DEPTH = 1_000
+CHART_DEPTH = 16
+# Leaves that are active at once.
+CHART_WIDTH = 64
+# Transitions in a row that no event or action comes between.
+EVENTLESS_STEPS = 100
 EFFECTS = 10_000
 # With more effects than this, those on runs follow the commit, by way of the outbox.
 DIRECT_EFFECTS = 1_000

@@ -1,8 +1,8 @@
 """The stored form of a timeline: one record a commit, holding a note for each thing that happened.
 
 Lua writes these (`timeline.lua`). Empty text stands for "none", because a Lua array
-cannot hold nil. A note is one event, except that `Guarded` is two, and `Snapshot`, `Checkpoint`
-and `Quiet` are none.
+cannot hold nil. A note is one event, except that `Guarded` is two, and `Snapshot`, `Checkpoint`,
+`Settled` and `Quiet` are none.
 """
 
 from typing import TypeAlias
@@ -15,6 +15,29 @@ from queuety_async.model.updates import Changes
 
 class Note(msgspec.Struct, array_like=True):
     pass
+
+
+class ChartSnapshot(msgspec.Struct, array_like=True):
+    """Each of `causes` is the state of an action that is not over, and an event and payload."""
+
+    visits: dict[str, int]
+    causes: list[tuple[str, str, Fields]]
+    history: dict[str, list[str]] = {}
+
+
+class Move(msgspec.Struct, array_like=True):
+    """What a chart's transition did. `stopped` has the states whose actions it cut off.
+
+    Several transitions may be taken together, and one of them `is_last`.
+    """
+
+    exited: list[str]
+    entered: list[str]
+    stopped: list[str]
+    jobs: list[str]
+    eventless: bool
+    is_last: bool
+    remembered: dict[str, list[str]] = {}
 
 
 class Snapshot(Note, tag="snapshot"):
@@ -32,6 +55,7 @@ class Snapshot(Note, tag="snapshot"):
     resting: bool
     cause: str = ""
     cause_payload: Fields = []
+    chart: ChartSnapshot | None = None
 
 
 class Checkpoint(Snapshot, tag="landmark"):
@@ -88,7 +112,12 @@ class Transitioned(Note, tag="transitioned"):
     merge: str
     payload: Fields | bool
     keys: list[str] | str | None = None
-    changes: Changes | None = None
+    changes: Changes | bool | None = None
+    move: Move | None = None
+
+    @property
+    def entered(self) -> list[str]:
+        return self.move.entered if self.move else [self.target] if self.target else []
 
 
 class Enqueued(Note, tag="enqueued"):
@@ -151,6 +180,19 @@ class Quiet(Note, tag="quiet"):
     note: Transitioned | Enqueued | Began | Completed
 
 
+class InState(Note, tag="in"):
+    """A note about one of a chart's active states."""
+
+    state: str
+    note: Transitioned | Enqueued | Began | Completed | Failed | Interrupted | TimerFired
+
+
+class Settled(Note, tag="settled"):
+    """A chart has taken all the transitions that it can, and these states' actions are going."""
+
+    acting: list[str]
+
+
 AnyNote: TypeAlias = (
     Snapshot
     | Checkpoint
@@ -169,11 +211,20 @@ AnyNote: TypeAlias = (
     | TimerFired
     | Branch
     | Quiet
+    | InState
+    | Settled
 )
 
 
+_EVENT_COUNTS: dict[type, int] = {Snapshot: 0, Checkpoint: 0, Quiet: 0, Settled: 0, Guarded: 2}
+
+
 def event_count(note: Note) -> int:
-    return 0 if type(note) in (Snapshot, Checkpoint, Quiet) else 2 if type(note) is Guarded else 1
+    return _EVENT_COUNTS.get(type(note), 1)
+
+
+def unwrapped(note: Note) -> Note:
+    return note.note if isinstance(note, InState) else note
 
 
 class Record(msgspec.Struct, array_like=True):

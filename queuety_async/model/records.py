@@ -33,6 +33,8 @@ class Receipt(Returned, frozen=True):
 
 
 class MachineStatus(Returned, frozen=True):
+    """`active_states` has the active leaves, and `current_state` holds them all."""
+
     machine_id: str
     name: str
     status: StateMachineStatus
@@ -48,6 +50,7 @@ class MachineStatus(Returned, frozen=True):
     visit: int
     cursor: str
     parent_id: str | None
+    active_states: list[str]
 
 
 class MachineRow(Returned, frozen=True):
@@ -69,6 +72,7 @@ class MachineRow(Returned, frozen=True):
     parent_id: str | None
     entered_at: datetime
     indexed: dict[str, Any]
+    active_states: list[str]
 
 
 class MachineCount(Returned, frozen=True):

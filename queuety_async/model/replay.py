@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from copy import copy
+from dataclasses import dataclass
 from typing import Any
 
 from queuety_async.model import codec, notes
@@ -9,6 +10,15 @@ from queuety_async.model.codec import Fields
 from queuety_async.model.merging import merged_part
 from queuety_async.model.table import Definition, State
 from queuety_async.model.updates import Changes
+
+
+@dataclass
+class Chart:
+    """`causes` has the event and payload that led to each action which is not over."""
+
+    visits: dict[str, int]
+    causes: dict[str, tuple[str, Fields]]
+    history: dict[str, list[str]]
 
 
 class Replay:
@@ -25,10 +35,11 @@ class Replay:
         self.visit = 0
         self.data: dict[str, Any] = {}
         self.open_keys: set[str] = set()
+        self.chart: Chart | None = None
         self.cause = ""
         # Whether this visit's action is over.
         self.resting = False
-        # Whether the action has returned an event, whose transition is the next one.
+        # Whether the next note is a transition that belongs with the last note.
         self.emitting = False
         self.cause_payload: Fields = []
         # How many keys and list items have been copied.
@@ -44,6 +55,10 @@ class Replay:
     @property
     def state(self) -> State:
         return self.definition.by_name[self.state_name]
+
+    @property
+    def active(self) -> list[str]:
+        return [*self.chart.visits] if self.chart else [self.state_name]
 
     def public_state(self) -> dict[str, Any]:
         if self._public is None:
@@ -66,6 +81,11 @@ class Replay:
         match note:
             case notes.Quiet():
                 self.apply(note.note)
+            case notes.InState():
+                self.apply(note.note)
+                if self.chart and isinstance(note.note, notes.Completed):
+                    self.chart.causes.pop(note.state, None)
+                    self.cause, self.cause_payload = "", []
             case notes.Checkpoint() if self.with_state:
                 pass
             case notes.Snapshot():
@@ -75,24 +95,45 @@ class Replay:
                     self.data, self._public = codec.decode("".join(note.parts)), None
                     self.open_keys = {codec.decode(key) for key in note.open_keys}
                 self.cause, self.cause_payload = note.cause, note.cause_payload
-                self.resting = note.resting
+                self.resting, self.chart = note.resting, None
+                if stored := note.chart:
+                    causes = {each[0]: each[1:] for each in stored.causes}
+                    self.chart = Chart(stored.visits, causes, stored.history)
             case notes.Received():
                 self._last_payload = [] if isinstance(note.payload, bool) else note.payload
             case notes.Transitioned():
                 payload = self._payload_of(note)
                 if note.merge and self.with_state:
                     self._absorb(note, self.members(payload))
-                if note.changes and self.with_state:
+                if isinstance(note.changes, Changes) and self.with_state:
                     self._change(note.changes)
-                if note.target:
+                if self.chart and note.move:
+                    self._move(self.chart, note.move, note.event, payload)
+                elif note.target:
                     self.state_name, self.visit = note.target, self.visit + 1
                     self.cause, self.cause_payload = note.event, payload
-                self.resting, self.emitting = not note.target, False
+                self.resting = not note.target
+                self.emitting = note.move is not None and not note.move.is_last
             case notes.Completed():
                 self._last_payload, self.resting = note.changes.as_payload(), True
                 self.emitting = bool(note.event)
                 if self.with_state:
                     self._change(note.changes)
+
+    def _move(self, chart: Chart, move: notes.Move, event: str, payload: Fields) -> None:
+        if not move.eventless:
+            self.cause, self.cause_payload = event, payload
+        for name in move.exited:
+            del chart.visits[name]
+        for name in move.stopped:
+            chart.causes.pop(name, None)
+        for name in move.entered:
+            chart.visits[name] = self.visit = self.visit + 1
+            if self.definition.by_name[name].action:
+                chart.causes[name] = self.cause, self.cause_payload
+        chart.history |= move.remembered
+        tree = self.definition.tree
+        self.state_name = tree.holder(tree.leaves(self.active))
 
     def _absorb(self, note: notes.Transitioned, members: dict[str, Any]) -> None:
         if note.merge != "merge":

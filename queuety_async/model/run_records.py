@@ -27,7 +27,7 @@ class RunRow(Returned, frozen=True):
 
     `status` is a `StateMachineStatus` or a `WorkflowStatus`. `current_state` is a machine's state,
     or a workflow's step if it is at one. `entered_at` is when the present visit began.
-    `indexed` has the values of its `index_by` keys.
+    `indexed` has the values of its `index_by` keys. `active_states` has a chart's active leaves.
     """
 
     id: str
@@ -45,6 +45,7 @@ class RunRow(Returned, frozen=True):
     visit: int
     cursor: str
     indexed: dict[str, Any]
+    active_states: list[str]
 
 
 class RunStatus(RunRow, frozen=True):

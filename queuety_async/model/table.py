@@ -1,21 +1,43 @@
-"""The flat transition table that machines and workflows compile to.
+"""The transition table that machines and workflows compile to.
 
 A definition is stored once, under its hash. Python reads the whole of it; Lua reads one row at
 a time (see `store/operations/definitions.py`), so an event costs the same in a graph of any size.
 """
 
 import hashlib
+from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import msgspec
 
+from queuety_async.model import codec
 from queuety_async.model.enums import Priority, RunKind, StateMachineStatus
 from queuety_async.model.merging import Merge
 from queuety_async.model.policy import Policy
 from queuety_async.model.steps import Outline
+from queuety_async.model.tree import ROOT, Tree
 
 ID_LENGTH = 16
+# The event of a transition that needs none.
+ALWAYS = ""
+
+# Several states are in different regions.
+Target: TypeAlias = str | tuple[str, ...]
+
+
+def targets_of(target: Target | None) -> tuple[str, ...]:
+    return () if target is None else (target,) if isinstance(target, str) else target
+
+
+class FilledJob(msgspec.Struct, frozen=True):
+    """A job that the library enqueues, with its `arguments` filled by name."""
+
+    handler: str
+    queue: str
+    priority: Priority
+    arguments: tuple[str, ...]
+    policy: Policy | None
 
 
 class Transition(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -26,7 +48,7 @@ class Transition(msgspec.Struct, frozen=True, omit_defaults=True):
     """
 
     event: str
-    target: str | None
+    target: Target | None
     name: str | None = None
     guard: str | None = None
     guard_payload: str = "{}"
@@ -41,30 +63,25 @@ class Transition(msgspec.Struct, frozen=True, omit_defaults=True):
     require_visit: bool = False
     blind: bool = False
     update: str | None = None
+    job: FilledJob | None = None
 
     @property
     def needs_code(self) -> bool:
         return bool(self.guard or self.schema or self.update)
 
 
-class FilledJob(msgspec.Struct, frozen=True):
-    """A job that the library enqueues, with its `arguments` filled by name."""
-
-    handler: str
-    queue: str
-    priority: Priority
-    arguments: tuple[str, ...]
-    policy: Policy | None
-
-
 class Timer(msgspec.Struct, frozen=True, omit_defaults=True):
-    """Fires `after_ms` from state entry, or after the duration in the state's `key`."""
+    """Fires `after_ms` from state entry, or after the duration in the state's `key`.
 
-    target: str | None
+    With `at`, that key holds the moment itself.
+    """
+
+    target: Target | None
     after_ms: int | None = None
     key: str | None = None
     job: FilledJob | None = None
     interrupt: bool = False
+    at: bool = False
 
 
 class Action(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -84,8 +101,16 @@ class State(msgspec.Struct, frozen=True, omit_defaults=True):
     action: Action | None = None
     transitions: tuple[Transition, ...] = ()
     timers: tuple[Timer, ...] = ()
-    on_error: str | None = None
+    on_error: Target | None = None
     defer: tuple[str, ...] = ()
+    # These are for charts. `initial` is where to go on to, unless a history state remembers.
+    parent: str | None = None
+    parallel: bool = False
+    history: Literal["shallow", "deep"] | None = None
+    final: bool = False
+    initial: tuple[str, ...] = ()
+    on_done: Target | None = None
+    on_exit: tuple[FilledJob, ...] = ()
     # The rest is for generated states (see `aborts.lua`). An envelope of an event that the
     # state `collects` runs its action again.
     collects: tuple[str, ...] = ()
@@ -97,18 +122,28 @@ class State(msgspec.Struct, frozen=True, omit_defaults=True):
     unwinding: bool = False
 
     @property
-    def needing_visit(self) -> list[str]:
-        """The events that it takes only with `if_visit`."""
-        if self.require_visit:
-            return list(self.collects)
-        return [each.event for each in self.transitions if each.require_visit]
+    def targets(self) -> list[tuple[str, Target | None]]:
+        """Each with what leads there, for messages."""
+        return [
+            *((repr(t.event) if t.event else "always()", t.target) for t in self.transitions),
+            *(("at()" if timer.at else "after()", timer.target) for timer in self.timers),
+            ("on_error", self.on_error),
+            ("on_done", self.on_done),
+        ]
+
+    @property
+    def jobs(self) -> list[FilledJob]:
+        named = (*(t.job for t in self.transitions), *(t.job for t in self.timers), *self.on_exit)
+        return [job for job in named if job]
 
 
 class Definition(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
+    """One that `is_chart` uses more than a flat machine has, and `lua/runs/charts/` runs it."""
+
     kind: RunKind
     name: str
     version: str | None
-    initial: str
+    initial: Target
     states: tuple[State, ...]
     queue: str
     priority: Priority
@@ -117,11 +152,11 @@ class Definition(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
     history_ms: int | None = None
     index_by: tuple[str, ...] = ()
     on_end: tuple[FilledJob, ...] = ()
+    is_chart: bool = False
 
     @property
     def jobs(self) -> list[FilledJob]:
-        timers = (timer for state in self.states for timer in state.timers)
-        return [*(timer.job for timer in timers if timer.job), *self.on_end]
+        return [*(job for state in self.states for job in state.jobs), *self.on_end]
 
     @cached_property
     def document(self) -> str:
@@ -141,18 +176,49 @@ class Definition(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
         return {state.name: state for state in self.states}
 
     @cached_property
+    def tree(self) -> Tree:
+        return Tree(
+            {state.name: state.parent or ROOT for state in self.states},
+            {state.name for state in self.states if state.parallel},
+            {state.name for state in self.states if state.history},
+        )
+
+    @cached_property
+    def moment_keys(self) -> frozenset[str]:
+        """The keys of the state that `at` reads, quoted."""
+        timers = (timer for state in self.states for timer in state.timers)
+        return frozenset(codec.quoted(timer.key) for timer in timers if timer.at and timer.key)
+
+    def chain(self, name: str) -> list[State]:
+        """A state, and then those that hold it."""
+        return [self.by_name[each] for each in reversed(self.tree.path(name))]
+
+    def inherited(self, name: str) -> Iterator[tuple[State, Transition]]:
+        """The transitions that can be taken from a state, with their sources, in order of trial."""
+        deferred = set[str]()
+        for source in self.chain(name):
+            yield from (
+                (source, t) for t in source.transitions if t.interrupt or t.event not in deferred
+            )
+            deferred.update(source.defer)
+
+    @cached_property
     def events_by_state(self) -> dict[str, tuple[str, ...]]:
-        """The distinct events that each state takes, in declared order."""
+        """The distinct events that can be taken from each state, in order of trial."""
         return {
-            state.name: tuple(dict.fromkeys(each.event for each in state.transitions))
-            for state in self.states
+            name: tuple(dict.fromkeys(t.event for _, t in self.inherited(name) if t.event))
+            for name in self.by_name
         }
+
+    def events_at(self, active: Iterable[str]) -> list[str]:
+        leaves = self.tree.leaves([*active])
+        return list(dict.fromkeys(e for leaf in leaves for e in self.events_by_state[leaf]))
 
     @cached_property
     def always_asked(self) -> dict[str, dict[str, list[int]]]:
         """By state and event, the numbers of the transitions, where Python alone chooses."""
         found: dict[str, dict[str, list[int]]] = {}
-        for state in self.states:
+        for state in () if self.is_chart else self.states:
             by_event: dict[str, dict[int, Transition]] = {}
             for number, each in enumerate(state.transitions):
                 by_event.setdefault(each.event, {})[number] = each

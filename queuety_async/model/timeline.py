@@ -1,16 +1,18 @@
 """Expand stored notes into the documented timeline events."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from queuety_async.model import codec, notes, rejections
+from queuety_async.model.codec import Fields
 from queuety_async.model.enums import RejectReason
 from queuety_async.model.records import TimelineEvent, moment
 from queuety_async.model.replay import Replay
 from queuety_async.model.table import Definition
+from queuety_async.model.updates import Changes
 
 ATTEMPT_ENDINGS = ("action_completed", "action_failed", "action_interrupted")
-_BETWEEN_EVENTS = (notes.Snapshot, notes.Checkpoint)
+_BETWEEN_EVENTS = (notes.Snapshot, notes.Checkpoint, notes.Settled)
 EVENT_TYPES = frozenset(
     (
         *(f"machine_{change}" for change in ("started", "waiting", "completed", "failed")),
@@ -20,6 +22,15 @@ EVENT_TYPES = frozenset(
         *("action_enqueued", "action_started", *ATTEMPT_ENDINGS),
     )
 )
+
+
+class _Place(NamedTuple):
+    """The state that a note is about, and what led to its action."""
+
+    state: str
+    visit: int
+    cause: str
+    cause_payload: Fields
 
 
 class Narration(Replay):
@@ -50,8 +61,9 @@ class Narration(Replay):
             if started or migrated:
                 self.apply(note)
             before = self._shown_state() if not (started or migrated) else None
-            place: dict[str, Any] = {"state_name": self.state_name, "visit": self.visit}
-            described = self._describe(note, record.at_ms)
+            at = self._place(note)
+            place: dict[str, Any] = {"state_name": at.state, "visit": at.visit}
+            described = self._describe(notes.unwrapped(note), at, record.at_ms)
             if not (started or migrated):
                 self.apply(note)
             for number, fields in enumerate(described, first):
@@ -74,7 +86,14 @@ class Narration(Replay):
     def _shown_state(self) -> dict[str, Any] | None:
         return self.public_state() if self.with_state else None
 
-    def _describe(self, note: notes.Note, at_ms: int) -> list[dict[str, Any]]:
+    def _place(self, note: notes.Note) -> _Place:
+        if not (self.chart and isinstance(note, notes.InState)):
+            return _Place(self.state_name, self.visit, self.cause, self.cause_payload)
+        cause = self.chart.causes.get(note.state, ("", []))
+        # A transition that is taken together with an earlier one may have lost its source to it.
+        return _Place(note.state, self.chart.visits.get(note.state, self.visit), *cause)
+
+    def _describe(self, note: notes.Note, at: _Place, at_ms: int) -> list[dict[str, Any]]:
         """The fields of a note's events, as seen from before the note."""
         fields: dict[str, Any]
         match note:
@@ -98,10 +117,12 @@ class Narration(Replay):
                     ending = {"event": "guard_failed", **_error(note.error)}
                 return [{"event": "guard_started", **guard}, ending | guard]
             case notes.Transitioned():
-                name, source = note.name or note.event, self.state_name
+                name, source = note.name or note.event, at.state
                 output: dict[str, Any] = {"from": source, "to": note.target or source, "name": name}
-                if note.changes:
+                if isinstance(note.changes, Changes):
                     output["updates"] = note.changes.as_output()
+                if move := note.move:
+                    output |= {"exited": move.exited, "entered": move.entered, "jobs": move.jobs}
                 fields = {"event": "transitioned", "event_name": note.event}
                 fields |= {"transition_name": name, "output": output | {"event": note.event}}
                 fields["context"] = {"cause": note.envelope} if note.envelope else None
@@ -114,11 +135,11 @@ class Narration(Replay):
             case notes.Branch():
                 fields = self._branch_event(note)
             case _:
-                fields = self._action_event(note, at_ms)
+                fields = self._action_event(note, at, at_ms)
         return [fields]
 
     def _rejection(self, note: notes.Rejected) -> dict[str, Any]:
-        available = self.definition.events_by_state[self.state_name]
+        available = self.definition.events_at(self.active)
         message = rejections.explain(RejectReason(note.reason), note.detail, note.event, available)
         return {
             "event": "event_rejected",
@@ -141,13 +162,13 @@ class Narration(Replay):
             **_report(note.report, note.duration_us),
         }
 
-    def _action_event(self, note: notes.Note, at_ms: int) -> dict[str, Any]:
-        action = self.state.action
+    def _action_event(self, note: notes.Note, at: _Place, at_ms: int) -> dict[str, Any]:
+        action = self.definition.by_name[at.state].action
         fields: dict[str, Any] = {
-            "job_id": f"{self.run_id}.v{self.visit}",
+            "job_id": f"{self.run_id}.v{at.visit}",
             "handler": action and action.handler,
             "queue": action and action.queue,
-            "event_name": self.cause or None,
+            "event_name": at.cause or None,
             "attempt": getattr(note, "attempt", None),
         }
         match note:
@@ -158,8 +179,8 @@ class Narration(Replay):
                 fields["created_at"] = moment(at_ms - note.ago_ms)
                 fields["input"] = {
                     "state": self._shown_state(),
-                    "event": self.cause or None,
-                    "event_payload": self.members(self.cause_payload),
+                    "event": at.cause or None,
+                    "event_payload": self.members(at.cause_payload),
                     "payload": codec.decode(action.payload) if action else {},
                 }
             case notes.Interrupted():

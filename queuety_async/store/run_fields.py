@@ -20,6 +20,7 @@ FIELDS: dict[str, tuple[str, ...]] = {
     "streamed": (ACTION,),  # The last attempt that wrote a chunk.
     "streamed_from": (ACTION,),  # The number of chunks before its first.
     "hushed": (ACTION,),  # Until when its writes wait for an interrupt (interruptions.lua).
+    "scope": (ACTION,),  # What sets its `once` results apart from those of other actions.
     "fan": (ACTION,),  # The open fan-out (fans.lua).
     "timers": (VISIT, RUN),  # Those of this visit, soonest first (visit_timers.lua).
     "deadline": (VISIT, RUN),  # A workflow's `must_complete_within`.
@@ -30,6 +31,13 @@ FIELDS: dict[str, tuple[str, ...]] = {
     "error": (RESTART,),  # Why it failed, as JSON.
     "unarmed": (RESTART,),  # It failed because its timers could not be set.
     "expires": (RESTART,),  # When `keep_for` deletes it.
+    # A chart's states (configuration.lua), and what its history states remember.
+    "active": (),
+    "entered": (),
+    "leaves": (),
+    "history": (),
+    "actions": (),  # Those that are due or going. Each has its own ATTEMPT and ACTION fields.
+    "unsettled": (RUN,),  # It has yet to try its eventless transitions (settling.lua).
     "judging": (),  # The `rev` for which a verdict task was made.
     "mail": (),  # The number of envelopes in its mailbox.
     "undelivered": (),  # The number of those that were kept as undelivered.

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from queuety_async import TimelineEvent
 from queuety_async.model.diagram import edges
-from queuety_async.model.table import Definition, State
+from queuety_async.model.table import Definition, State, targets_of
 from queuety_async.web.layout import Box, Link, Size, arrange
 
 Move: TypeAlias = tuple[str, str]
@@ -86,7 +86,7 @@ def draw(definition: Definition, journey: Journey) -> tuple[Picture, Counter[Mov
             taken[ANYWHERE if shared else source, target] += count
     # A workflow's step can jump to any other, which no table shows.
     labels |= dict.fromkeys(sorted(taken.keys() - labels.keys()), ("jump",))
-    states, top = list(_states(definition)), definition.initial
+    states, top = list(_states(definition)), targets_of(definition.initial)[0]
     if is_part := len(labels) > MOST_ARROWS:
         centre = journey.current if journey.current in definition.by_name else top
         labels = _nearest(labels, centre)

@@ -51,7 +51,6 @@ BAD_GRAPHS = {
     "must be completed, failed or cancelled": lambda m: m.state("a", "paused"),
     "two actions": lambda m: m.state("a").action(noop).action(noop),
     "call .state\\(\\) first": lambda m: m.on("x", "a").state("a"),
-    "never taken": lambda m: m.state("a").on("x", "a").on("x", "a", always),
     "defers 'aprove'.*Did you mean 'approve'": lambda m: (
         m.state("a").defer("aprove").on("approve", "a")
     ),
@@ -87,6 +86,11 @@ BAD_GRAPHS = {
 def test_a_bad_graph_is_refused_with_its_cause(message):
     with pytest.raises(DefinitionError, match=message):
         BAD_GRAPHS[message](Queuety().machine("m")).build()
+
+
+def test_a_transition_that_is_never_taken_gives_a_warning():
+    with pytest.warns(RuntimeWarning, match="never taken"):
+        Queuety().machine("m").state("a").on("x", "a").on("x", "a", always).build()
 
 
 async def test_dispatching_a_bad_graph_starts_nothing(app):

@@ -49,6 +49,7 @@ async def test_the_status_follows_the_machine(h, session):
         "name": "session",
         "status": "running",
         "current_state": "planning",
+        "active_states": ["planning"],
         "state": {"thread": 1, "message": "hi"},
         "available_events": ["planned"],
         "definition_version": "v1",

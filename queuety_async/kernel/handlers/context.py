@@ -122,6 +122,11 @@ class Context(Generic[Deps]):
         lines = self._outputs.report.setdefault("logs", [])
         return capturing_logger(lines, run_id=self.run_id, handler=self.handler)
 
+    @property
+    def now(self) -> datetime:
+        """The time by the clock of timers, which is Redis's, and which the harness moves."""
+        return moment(self._runtime.shard_of_run(self.run_id).clock_ms())
+
     def _attempt(self, call: str, in_run: bool = False) -> Writer:
         if self._writer is None:
             raise InvalidValue(f"ctx.{call} is not for {self.kind}s: they may run more than once.")

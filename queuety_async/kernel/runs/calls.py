@@ -33,6 +33,14 @@ def _status(kinds: list[Kind], status: object) -> str:
     return status.lower()
 
 
+def _may_be_in(state: str, definition: Definition, place: str | None) -> bool:
+    """Of a chart in a parallel state, the place does not say where its regions are."""
+    if not (definition.is_chart and place and state in definition.by_name):
+        return state == place
+    tree = definition.tree
+    return state in tree.path(place) or (place in tree.parallel and place in tree.path(state))
+
+
 def matching(
     runtime: Runtime,
     kind: RunKind | None,
@@ -52,7 +60,7 @@ def matching(
             and name in (None, definition.name)
             and version in (None, definition.version)
             and (wanted is None or wanted == own.status(definition, at, stored))
-            and (state is None or state == own.place(definition, at))
+            and (state is None or _may_be_in(state, definition, own.place(definition, at)))
         )
 
     return matches

@@ -9,7 +9,7 @@ from queuety_async.model.checks import Duration
 from queuety_async.model.errors import InvalidCursor, RunNotFound, WrongStatus
 from queuety_async.model.table import Definition
 from queuety_async.store.operations import runs
-from queuety_async.store.operations.messages import Start
+from queuety_async.store.operations.messages import ChartStart, Start
 from queuety_async.store.operations.views import RunView
 
 _NEEDS = {
@@ -66,6 +66,7 @@ async def fork(runtime: Runtime, run_id: str, at_event: int | None, if_visit: in
         event_id += 1
         past = await (await History.at(runtime, run_id, event_id)).replayed()
     _, awaited = await statuses.read_awaited(shard, run_id, present)
+    chart, leaves = past.chart, past.definition.tree.leaves(past.active)
     plan = Start(
         past.definition_id,
         past.state_name,
@@ -75,7 +76,8 @@ async def fork(runtime: Runtime, run_id: str, at_event: int | None, if_visit: in
         cause=past.cause,
         cause_payload=past.cause_payload,
         awaited=dict.fromkeys(awaited, True) or None,
-        resting=past.resting,
+        resting=past.resting and not chart,
+        chart=ChartStart(leaves, chart.history or None, chart.causes or None) if chart else None,
     )
     return (await sending.start(runtime, past.definition, plan))[0]
 

@@ -3,8 +3,9 @@
 from typing import Any
 
 from queuety_async.kernel.runtime import Runtime
-from queuety_async.model import checks, codec, indexing, values
-from queuety_async.model.table import Definition
+from queuety_async.model import checks, codec, values
+from queuety_async.model.special_keys import check_keys
+from queuety_async.model.table import Definition, targets_of
 from queuety_async.model.updates import refuse_private
 from queuety_async.store.operations import runs
 from queuety_async.store.operations.messages import Envelope, Start
@@ -30,8 +31,8 @@ def make_start(runtime: Runtime, definition: Definition, state: Any, key: str | 
     given = values.as_object(state, "the state")
     refuse_private(given, "the state")
     data = codec.to_fields(given, "the state")
-    if definition.index_by:
-        indexing.check_fields(definition, data, "the state")
+    if definition.index_by or definition.is_chart:
+        check_keys(definition, data, "the state")
     if key is not None:
         key = runs.run_key(definition.kind, definition.name, checks.key(key, "idempotency_key"))
-    return Start(definition.id, definition.initial, data, key, runtime.carrier())
+    return Start(definition.id, targets_of(definition.initial)[0], data, key, runtime.carrier())

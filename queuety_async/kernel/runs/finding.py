@@ -101,7 +101,12 @@ async def _candidates(
     cursor: str | None,
     count: int,
 ) -> _Batches:
-    buckets = {each.id: listing.buckets(each, wanted) for each in definitions}
+    # The index of keys knows only a run's own bucket.
+    state = None if search.where else search.state
+    buckets = {
+        each.id: listing.leaf_buckets(each, wanted, state) or listing.buckets(each, wanted)
+        for each in definitions
+    }
     run_ids, earliest_ms = None, 0.0
     if search.key:
         run_ids = await _with_key(runtime, search.key, (d for d in definitions if buckets[d.id]))

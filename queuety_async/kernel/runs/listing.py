@@ -69,6 +69,21 @@ def buckets(definition: Definition, wanted: Filter) -> list[str]:
     return [definition.id] if len(matched) == len(places) else matched
 
 
+def leaf_buckets(definition: Definition, wanted: Filter, state: str | None) -> list[str] | None:
+    """Where the runs are that are in this state, if it is in one region among several."""
+    tree = definition.tree
+    if not (state and state in definition.by_name and tree.regions_beside(state)):
+        return None
+    return [
+        *{
+            index.leaf_bucket(definition.id, leaf, status): None
+            for status in _STORED_STATUSES
+            if wanted(definition, state, statuses.SHOWN_STATUS[status])
+            for leaf in tree.witnesses(state)
+        }
+    ]
+
+
 async def if_wanted(runtime: Runtime, view: RunView, wanted: Filter) -> Listed | None:
     definition = await statuses.definition_of(runtime, view)
     is_wanted = wanted(definition, view.state_name, statuses.SHOWN_STATUS[view.status])

@@ -60,13 +60,18 @@ class Search:
         """By what a run's bucket does not show."""
         key, started = statuses.idempotency_key(view), statuses.started_ms(view)
         indexed = indexing.indexed_values(definition, view.parts) if self.where else {}
+        entered_ms = view.entered_ms
+        if view.chart and self.state:
+            if self.state not in view.chart.visits:
+                return False
+            entered_ms = view.chart.entered_ms[self.state]
         return (
             self.parent in (None, view.parent)
             and self.key in (None, key)
             and (key or "").startswith(self.key_prefix or "")
             and (self.created_after is None or started >= self.created_after)
             and (self.created_before is None or started < self.created_before)
-            and (self.entered_before is None or view.entered_ms < self.entered_before)
+            and (self.entered_before is None or entered_ms < self.entered_before)
             and all(
                 k in indexed and indexing.as_text(indexed[k]) == v for k, v in self.where.items()
             )

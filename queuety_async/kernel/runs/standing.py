@@ -14,7 +14,7 @@ from queuety_async.model.enums import RunKind, WaitReason
 from queuety_async.model.errors import InvalidValue
 from queuety_async.model.records import moment
 from queuety_async.model.run_records import RunStatus, Wait
-from queuety_async.model.table import Definition
+from queuety_async.model.table import Definition, targets_of
 from queuety_async.store.operations import queues, runs, upkeep
 from queuety_async.store.operations.runs import PlacedTask, Standing
 from queuety_async.store.operations.views import RunView
@@ -94,7 +94,7 @@ async def _status(
         standing = Standing(view)
     kind, state = kinds_of(runtime)[definition.kind], definition.by_name[view.state_name]
     contents = await kind.contents(runtime, view)
-    events = state.collects or definition.events_by_state[view.state_name]
+    events = state.collects or statuses.available_events(view, definition)
     done, total = standing.branches or (None, None)
     row = replace(statuses.to_run_row(runtime, view, definition), cursor=str(view.events))
     return RunStatus(
@@ -140,15 +140,12 @@ def _deadline(standing: Standing) -> list[Wait]:
 
 def _timers(runtime: Runtime, standing: Standing, definition: Definition) -> list[Wait]:
     """Reminders are left out, since they do not move the run."""
-    kind, declared = (
-        kinds_of(runtime)[definition.kind],
-        definition.by_name[standing.view.state_name].timers,
-    )
-    return [
-        _at("a timer", kind.place(definition, target), timer.due)
-        for timer in standing.timers
-        if (target := declared[timer.number - 1].target)
-    ]
+    kind, waits = kinds_of(runtime)[definition.kind], []
+    for timer in standing.timers:
+        state = definition.by_name[timer.state or standing.view.state_name]
+        for target in targets_of(state.timers[timer.number - 1].target)[:1]:
+            waits.append(_at("a timer", kind.place(definition, target), timer.due))
+    return waits
 
 
 async def _of_task(

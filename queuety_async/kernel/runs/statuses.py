@@ -33,9 +33,10 @@ class VisitOver(Exception):
 async def read_state(shard: Shard, run_id: str, visit: int, keys: Iterable[str] | None) -> str:
     """For that visit's action: the JSON of the state, or of those of its `keys` that it has."""
     found = await runs.read(shard, run_id, keys is None or [*map(codec.quoted, keys)])
-    if found is None or found[0].visit != visit or not found[0].action_pending:
+    view = found and found[0]
+    if not (view and view.action_pending and visit in map(view.visit_of, view.acting)):
         raise VisitOver
-    return found[0].data
+    return view.data
 
 
 class NotFoundAs:
@@ -88,7 +89,7 @@ async def read_awaited(
     """The states that a machine has waited in, and all the events that it has waited for."""
     numbers, earlier = await runs.awaited(shard, run_id)
     # It may have been migrated since its definition was read.
-    states = [state.name for number, state in enumerate(definition.states) if number in numbers]
+    states = [name for name, number in definition.tree.numbers.items() if number in numbers]
     return states, {*earlier, *(e for state in states for e in definition.events_by_state[state])}
 
 
@@ -109,25 +110,38 @@ def cursor_of(view: RunView) -> str:
     return view.stamp + view.id
 
 
+def active_states(view: RunView, definition: Definition) -> list[str]:
+    return definition.tree.leaves(view.active) if view.chart else [view.state_name]
+
+
+def available_events(view: RunView, definition: Definition) -> list[str]:
+    if view.has_ended:
+        return []
+    if view.chart:
+        return definition.events_at(view.active)
+    return list(definition.events_by_state[view.state_name])
+
+
 def to_status(view: RunView, definition: Definition) -> MachineStatus:
-    state = definition.by_name[view.state_name]
-    acting = state.action if view.action_pending or view.status == "failed" else None
+    state, acting = definition.by_name[view.state_name], view.acting
+    action = definition.by_name[acting[0]].action if acting else None
     return MachineStatus(
         view.id,
         definition.name,
         SHOWN_STATUS[view.status],
         view.state_name,
         codec.public_state(view.data),
-        [] if view.has_ended else list(definition.events_by_state[view.state_name]),
+        available_events(view, definition),
         definition.version,
         definition.hash,
         idempotency_key(view),
         error_message(view),
-        acting.handler if acting else None,
+        action.handler if action else None,
         state.terminal,
         view.visit,
         str(view.events),
         view.parent or None,
+        active_states(view, definition),
     )
 
 
@@ -150,6 +164,7 @@ def to_row(view: RunView, definition: Definition) -> MachineRow:
         parent_id=view.parent or None,
         entered_at=moment(view.entered_ms),
         indexed=indexing.indexed_values(definition, view.parts),
+        active_states=active_states(view, definition),
     )
 
 
@@ -171,13 +186,15 @@ def to_run_row(runtime: Runtime, view: RunView, definition: Definition) -> RunRo
         visit=view.visit,
         cursor=row.cursor,
         indexed=row.indexed,
+        active_states=[*filter(None, (kind.place(definition, at) for at in row.active_states))],
     )
 
 
 def where(view: RunView, definition: Definition) -> str:
     """For messages, which speak of a workflow's steps and not of its generated states."""
     if definition.outline is None:
-        return f"in state {view.state_name!r}"
+        leaves = active_states(view, definition)
+        return f"in state{'s' * (len(leaves) > 1)} {', '.join(map(repr, leaves))}"
     step = step_at(definition, view.state_name)
     return f"at step {step.name!r}" if step else "at its end"
 
@@ -185,7 +202,7 @@ def where(view: RunView, definition: Definition) -> str:
 def rejection(
     view: RunView, definition: Definition, event: str, reason: RejectReason, detail: str
 ) -> EventRejected:
-    available = () if view.has_ended else definition.events_by_state[view.state_name]
+    available = available_events(view, definition)
     return EventRejected(
         f"{definition.name} {view.id!r} cannot take {event!r} {where(view, definition)}. "
         + rejections.explain(reason, detail, event, available),

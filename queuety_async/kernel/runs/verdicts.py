@@ -15,16 +15,17 @@ from queuety_async.kernel.handlers.isolation import within
 from queuety_async.kernel.handlers.registry import code_for_transitions
 from queuety_async.kernel.runs import remains
 from queuety_async.kernel.runtime import Runtime
-from queuety_async.model import checks, codec, indexing, values
+from queuety_async.model import checks, codec, values
 from queuety_async.model.codec import Fields
 from queuety_async.model.enums import RejectReason
 from queuety_async.model.errors import InvalidValue
 from queuety_async.model.merging import merged_part, protected_key
 from queuety_async.model.records import Interrupted
+from queuety_async.model.special_keys import check_keys
 from queuety_async.model.table import Definition, Transition
 from queuety_async.model.updates import Changes, checked_updates, to_changes
 from queuety_async.store.operations.messages import Verdict
-from queuety_async.store.operations.views import Question
+from queuety_async.store.operations.views import NO_TOPIC, Question
 from queuety_async.store.shard import Shard
 
 
@@ -42,20 +43,26 @@ def find_handler(runtime: Runtime, kind: Kind, name: str, definition: Definition
     return found
 
 
+def _verdict(question: Question, rev: int, **fields: Any) -> Verdict:
+    topic = question.topic if question.source else NO_TOPIC
+    return Verdict(rev, question.envelope, [], topic=topic, **fields)
+
+
 def rejecting(question: Question, reason: RejectReason, detail: str) -> Verdict:
     detail = codec.printable(detail, 4_000)
-    return Verdict(question.view.rev, question.envelope, [], reason=reason, detail=detail)
+    return _verdict(question, question.view.rev, reason=reason, detail=detail)
 
 
 def _wanting(question: Question, state: bool, remains: bool = False) -> Verdict:
     """No run is at this rev, so the question comes again, now with what is wanted."""
-    return Verdict(-1, question.envelope, [], needs_state=state, needs_remains=remains)
+    return _verdict(question, -1, needs_state=state, needs_remains=remains)
 
 
 async def judge(runtime: Runtime, shard: Shard, question: Question) -> Verdict:
     view = question.view
     definition = await runtime.definition(shard, view.definition)
-    candidates = [definition.by_name[view.state_name].transitions[n] for n in question.numbers]
+    declared = definition.by_name[question.source or view.state_name].transitions
+    candidates = [declared[number] for number in question.numbers]
     guards: list[tuple[Any, ...]] = []
     verdict = validated = None
     for number, transition in zip(question.numbers, candidates, strict=True):
@@ -81,10 +88,11 @@ async def judge(runtime: Runtime, shard: Shard, question: Question) -> Verdict:
             guards.append((transition.guard or transition.label, allowed))
         if allowed:
             validated = validated if schema else None
-            verdict = Verdict(view.rev, question.envelope, guards, number)
+            verdict = _verdict(question, view.rev, choice=number)
             if question.owned and (key := _protected_key(transition, question)):
                 verdict = rejecting(question, RejectReason.PROTECTED_KEY, key)
             elif transition.update:
+                verdict.guards = guards
                 verdict = await _with_update(runtime, shard, definition, question, verdict, payload)
             break
     refused = ", ".join(each[0] for each in guards)
@@ -103,12 +111,13 @@ async def _with_update(
 ) -> Verdict:
     """The verdict with the changes of the transition that it chose, or else a rejection."""
     view, interrupted = question.view, None
-    transition = definition.by_name[view.state_name].transitions[verdict.choice or 0]
+    source = definition.by_name[question.source or view.state_name]
+    transition = source.transitions[verdict.choice or 0]
     update = find_handler(runtime, "update", transition.update or "", definition)
     cuts_off = transition.interrupt and view.action_pending and question.envelope != 0
-    if cuts_off and update.takes_ctx and question.remains:
+    if cuts_off and update.takes_ctx and question.remains and question.remains.visit:
         interrupted = await remains.read(shard, view.id, question.remains)
-    lacks_remains = cuts_off and update.takes_ctx and not interrupted
+    lacks_remains = cuts_off and update.takes_ctx and not question.remains
     if lacks_remains or (update.reads_state and not view.parts):
         return _wanting(question, bool(view.parts) or update.reads_state, lacks_remains)
     try:
@@ -120,9 +129,10 @@ async def _with_update(
             raise
         verdict = _reject_for(error, update.name, question, verdict.guards)
     else:
-        if not transition.merge:
+        # A transition in another region may write the same key first.
+        if not (transition.merge or definition.tree.parallel):
             changes.append_what_only_grew(lambda: view.data)
-        verdict.updates = {f"{view.state_name}\n{verdict.choice}": changes}
+        verdict.changes = changes
     verdict.progress = question.remains.progress if question.remains else None
     return verdict
 
@@ -131,7 +141,7 @@ def _to_changes(returned: Any, what: str, definition: Definition) -> Changes:
     if not isinstance(returned, Mapping):
         returned = {} if returned is None else values.as_object(returned, what)
     changes = to_changes(checked_updates(returned, what, ()), what)
-    indexing.check_fields(definition, changes.assign + changes.extend, what)
+    check_keys(definition, changes.assign + changes.extend, what)
     return changes
 
 

@@ -19,7 +19,7 @@ from queuety_async.model.enums import RejectReason, RunKind
 from queuety_async.model.errors import EventRejected, InvalidValue, RunNotFound
 from queuety_async.store.operations import runs, workflows
 from queuety_async.store.operations.messages import Envelope
-from queuety_async.store.operations.views import RunView
+from queuety_async.store.operations.views import ChartView, RunView
 from queuety_async.store.shard import Shard
 
 Status = TypeVar("Status")
@@ -111,7 +111,8 @@ async def wait_for_status(
 async def _has_entered(runtime: Runtime, run_id: str, state: str, since: int) -> bool:
     """For a hint that was lost."""
     async for _, note in (await History.open(runtime, run_id, since)).notes(live=False):
-        if isinstance(note, notes.Transitioned) and note.target == state:
+        taken = notes.unwrapped(note)
+        if isinstance(taken, notes.Transitioned) and state in taken.entered:
             return True
     return False
 
@@ -144,27 +145,54 @@ async def rejection_at(
     return statuses.rejection(view, definition, note.event, RejectReason(note.reason), note.detail)
 
 
+class _Consequences:
+    """Follow a chart's notes from a transition on, to see which actions came of it."""
+
+    def __init__(self) -> None:
+        self.states = set[str]()
+        self.is_its_step = True
+
+    def are_over(self, note: notes.Note) -> bool:
+        if isinstance(note, notes.Settled):
+            self.states.intersection_update(note.acting)
+            self.is_its_step = False
+            return not self.states
+        if isinstance(note, notes.InState):
+            move = note.note.move if isinstance(note.note, notes.Transitioned) else None
+            if move:
+                self.is_its_step |= note.state in self.states or bool(self.states & {*move.stopped})
+                self.states.update(move.entered if self.is_its_step else ())
+            elif isinstance(note.note, notes.Completed) and note.state in self.states:
+                self.is_its_step = True
+        return False
+
+
 async def at_rest_after_transition(
     runtime: Runtime, run_id: str, number: int, wait_limit: WaitLimit
 ) -> RunView:
-    """The run as it was when it first waited or ended, after the envelope's transition."""
+    """The run as it was when it first waited or ended, after the envelope's transition.
+
+    A chart need not wait for its other regions: only for the actions that came of this envelope.
+    """
     history, applied = await History.open(runtime, run_id, number), False
     if number <= history.location.dropped and not await workflows.is_kept(
         history.shard, run_id, number
     ):
         # A repeat, whose first answer is no longer known.
         return await statuses.read_view(history.shard, run_id)
-    entered_ms = history.location.view.entered_ms
+    entered_ms, consequences = history.location.view.entered_ms, _Consequences()
     wait_limit.looked()
     async with aclosing(history.notes(live=True)) as following:
-        async for event_id, note in following:
+        async for event_id, noted in following:
+            note = notes.unwrapped(noted)
             if isinstance(note, notes.Rejected) and note.envelope == number:
                 raise await rejection_at(runtime, run_id, event_id, note)
             if isinstance(note, notes.Transitioned):
                 applied |= note.envelope == number
                 entered_ms = history.noted_ms if note.target else entered_ms
-            if applied and isinstance(note, notes.StatusChanged) and note.change in _AT_REST:
-                view = await _view_at(runtime, run_id, event_id, note)
+            rest = note if isinstance(note, notes.StatusChanged) else None
+            if applied and (consequences.are_over(noted) or (rest and rest.change in _AT_REST)):
+                view = await _view_at(runtime, run_id, event_id, rest)
                 then_ms = history.noted_ms
                 past = replace(view, entered_ms=min(entered_ms, then_ms), updated_ms=then_ms)
                 return view if view.rev else past
@@ -184,6 +212,11 @@ async def _view_at(
         view, definition=past.definition_id, state_name=past.state_name, visit=past.visit
     )
     view = replace(view, parts=[codec.unlimited_text(past.data)], events=event_id, rev=0)
+    entered_ms = dict.fromkeys(past.active, view.entered_ms)
+    chart = past.chart
+    view.chart = ChartView(chart.visits, entered_ms, [*chart.causes]) if chart else None
+    if view.chart and view.chart.acting:
+        view = replace(view, status="running", error="", action_pending=True)
     if rest:
         view = replace(view, status=rest.change, error=rest.error, action_pending=False)
     return view

@@ -53,6 +53,8 @@ class ActionInput(TaggedReply, tag="loaded"):
     events: int
     entered_ms: int
     cancelling: bool
+    rev: int = 0
+    scope: int = 0
     remains: Remains | None = None
 
     @property
@@ -67,6 +69,10 @@ class Held(TaggedReply, tag="held"):
 
 class NotAList(TaggedReply, tag="not_a_list"):
     key: str
+
+
+class Moved(TaggedReply, tag="moved"):
+    pass
 
 
 class TooLarge(TaggedReply, tag="too_large"):
@@ -124,6 +130,7 @@ class ActionResult(msgspec.Struct, omit_defaults=True):
     seen: int | None = None
     consume: list[Consumed] | None = None
     page: tuple[str, str] | None = None
+    rev: int | None = None
     quiet: bool = False
 
 
@@ -138,7 +145,7 @@ class Failure(msgspec.Struct, omit_defaults=True):
 
 Loading: TypeAlias = ActionInput | Held | Stale
 Recording: TypeAlias = Fenced | Held
-Completion: TypeAlias = Fenced | Rejection | Asked | NotAList | TooLarge
+Completion: TypeAlias = Fenced | Rejection | Asked | NotAList | TooLarge | Moved
 Judging: TypeAlias = Committed | LeaseLost | Asked
 
 # The length of MessagePack's header for a string of 32 bytes or more, by its first byte.

@@ -67,6 +67,12 @@ def run_bucket(definition_id: str, state: str, status: str) -> str:
     return f"{definition_id}\n{state}\n{status}\n"
 
 
+def leaf_bucket(definition_id: str, leaf: str, status: str) -> str:
+    """See `chart_saving.lua`."""
+    phase = "live" if status in ("running", "waiting") else status
+    return f"leaf\n{definition_id}\n{leaf}\n{phase}\n"
+
+
 def dead_buckets(counted: Mapping[str, int], queue: str | None) -> list[str]:
     start = "dead\n" if queue is None else f"dead\n{queue}\n"
     return [bucket for bucket in counted if bucket.startswith(start)]

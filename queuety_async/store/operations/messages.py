@@ -7,7 +7,7 @@ import msgspec
 from queuety_async.model.codec import Fields
 from queuety_async.model.enums import RejectReason
 from queuety_async.model.updates import Changes
-from queuety_async.store.operations.views import Question, RunView
+from queuety_async.store.operations.views import NO_TOPIC, Question, RunView
 
 
 class Envelope(msgspec.Struct, omit_defaults=True, gc=False):
@@ -39,6 +39,12 @@ class Listener(msgspec.Struct, omit_defaults=True):
     index: int | None = None
 
 
+class ChartStart(msgspec.Struct, omit_defaults=True):
+    leaves: list[str]
+    history: dict[str, list[str]] | None = None
+    causes: dict[str, tuple[str, Fields]] | None = None
+
+
 class Start(msgspec.Struct, omit_defaults=True, gc=False):
     """See `starting.lua`."""
 
@@ -53,13 +59,13 @@ class Start(msgspec.Struct, omit_defaults=True, gc=False):
     cause_payload: Fields | None = None
     awaited: dict[str, bool] | None = None
     resting: bool = False
+    chart: ChartStart | None = None
 
 
 class Verdict(msgspec.Struct, omit_defaults=True):
     """The answer to a `Question`. Each of `guards` is (name, allowed) or (name, False, error).
 
-    `updates` has what each `update=` returned, under "state\\nnumber" of its transition.
-    `progress` is that of the `Remains` which they read.
+    `changes` are what its `update=` returned, and `progress` is that of the `Remains` it read.
     """
 
     rev: int
@@ -71,8 +77,14 @@ class Verdict(msgspec.Struct, omit_defaults=True):
     detail: str | None = None
     needs_state: bool = False
     needs_remains: bool = False
-    updates: dict[str, Changes] | None = None
+    changes: Changes | None = None
     progress: str | None = None
+    topic: msgspec.Raw = NO_TOPIC
+
+
+class Carried(msgspec.Struct):
+    name: str
+    timers: list[int]
 
 
 class Migration(msgspec.Struct, omit_defaults=True):
@@ -80,9 +92,10 @@ class Migration(msgspec.Struct, omit_defaults=True):
 
     rev: int
     definition: str
-    state: str
+    targets: list[str]
+    carried: dict[str, Carried]
     changes: Changes
-    timers: list[int]
+    history: dict[str, list[str]] | None = None
     awaited: dict[str, bool] | None = None
     dry_run: bool = False
 

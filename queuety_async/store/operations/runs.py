@@ -78,10 +78,11 @@ class PlacedTask(msgspec.Struct):
 
 
 class ArmedTimer(msgspec.Struct):
-    """`number` is its place among the state's timers, from 1."""
+    """`number` is its place among its state's timers, from 1. Only a chart's has a `state`."""
 
     due: int
     number: int
+    state: str | None = None
 
 
 class Standing(msgspec.Struct):

@@ -1,18 +1,23 @@
 """An attempt of a state's action."""
 
 import asyncio
+import copy
 from collections.abc import Mapping
 from typing import Any
+
+from msgspec.structs import replace
 
 from queuety_async.kernel.handlers.context import Context
 from queuety_async.kernel.handlers.handler import Handler, label
 from queuety_async.kernel.handlers.outputs import Outputs
 from queuety_async.kernel.runs import remains, statuses, verdicts
-from queuety_async.model import codec, indexing, limits, policy, rejections
+from queuety_async.model import codec, limits, policy, rejections
 from queuety_async.model.enums import RejectReason
 from queuety_async.model.errors import LimitExceeded, Permanent
 from queuety_async.model.records import Interrupted
-from queuety_async.model.table import Action, Definition
+from queuety_async.model.special_keys import check_keys
+from queuety_async.model.table import Action, Definition, targets_of
+from queuety_async.model.updates import Changes
 from queuety_async.store.operations import actions, runs
 from queuety_async.store.operations.actions import (
     ActionInput,
@@ -20,6 +25,7 @@ from queuety_async.store.operations.actions import (
     Attempt,
     Failure,
     Held,
+    Moved,
     NotAList,
     TooLarge,
 )
@@ -42,6 +48,7 @@ class ActionWork(Work):
     quiet = False
     branch: int | None = None
     interrupted: Interrupted | None = None
+    changes_as_returned: Changes
 
     async def perform(self) -> None:
         self.run_id, self.fencing_token = self.run_task.run_id, self.run_task.fencing_token or 0
@@ -139,6 +146,9 @@ class ActionWork(Work):
             await asyncio.sleep(_HELD_SECONDS)
         self.check_written(reply)
 
+    def once_field(self, key: str) -> str:
+        return f"once{self.loaded.scope or ''}:{key}"
+
     async def recall(self, key: str) -> str | None:
         return await runs.side_field(self.shard, self.run_id, self.once_field(key))
 
@@ -162,7 +172,7 @@ class ActionWork(Work):
         return sum(policy.cost_units(amount, "the cost") for amount in amounts)
 
     def stored_state(self) -> str | None:
-        """Its JSON, if it was read. Nothing changes it while this attempt may commit."""
+        """Its JSON, if it was read. Only a chart's changes while this attempt may commit."""
         return self.loaded.data
 
     def result_of(self, returned: Any) -> ActionResult:
@@ -176,7 +186,11 @@ class ActionWork(Work):
 
     async def succeed(self, returned: Any) -> None:
         result = self.result_of(returned)
+        if self.definition.is_chart:
+            self.changes_as_returned = copy.deepcopy(result.changes)
         result.changes.append_what_only_grew(self.stored_state)
+        if self.definition.is_chart and result.changes.returned_whole:
+            result.rev = self.loaded.rev
         self.take_trace(returned)
         if self.outputs:
             result.report, result.effects = self.report(), self.effects()
@@ -187,16 +201,18 @@ class ActionWork(Work):
 
     def _goes_on(self, result: ActionResult) -> bool:
         """Whether another action may follow at once. In a run that has looped, that has no end."""
+        if self.definition.is_chart:
+            return bool(result.event)
         states = self.definition.by_name
         targets = [
             t.target for t in states[self.loaded.state_name].transitions if t.event == result.event
         ]
-        return any(states[target].action for target in (*targets, result.target) if target)
+        return any(states[n].action for each in (*targets, result.target) for n in targets_of(each))
 
     async def commit(self, result: ActionResult) -> None:
-        if self.definition.index_by:
+        if self.definition.index_by or self.definition.is_chart:
             changes = result.changes
-            indexing.check_fields(self.definition, changes.assign + changes.extend, "the result")
+            check_keys(self.definition, changes.assign + changes.extend, "the result")
         reply = await actions.complete(self.shard, self.fence(), result, None)
         while type(reply) is Asked:
             try:
@@ -207,6 +223,9 @@ class ActionWork(Work):
                 own = label("action", self.handler.name, self.definition.name)
                 return await self.leave_for_another_worker([own, *lacking.labels])
             reply = await actions.complete(self.shard, self.fence(), result, verdict)
+        if type(reply) is Moved:
+            # The lists that it only added to may no longer be the stored ones.
+            return await self.commit(replace(result, changes=self.changes_as_returned, rev=None))
         if type(reply) is NotAList:
             raise Permanent(f"append() was given for {reply.key}, which is not a list.")
         if type(reply) is TooLarge:
@@ -220,7 +239,7 @@ class ActionWork(Work):
     def _explain(self, result: ActionResult, rejection: Rejection) -> str:
         state = self.loaded.state_name
         assert result.event
-        available = self.definition.events_by_state[state]
+        available = statuses.available_events(rejection.view, self.definition)
         why = rejections.explain(rejection.reason, rejection.detail, result.event, available)
         if rejection.reason is RejectReason.NO_TRANSITION:
             why = why.replace("Send one of", "Return one of")

@@ -24,7 +24,7 @@ end
 function kinds.start(id, start)
   local holder = start.key and redis.call("HGET", keys.run_keys, start.key)
   if not holder then
-    use("runs").save(use("starting")(id, start))
+    use("commits").make(use("starting")(id, start))
   elseif start.listener then
     use("joining").ask(holder, id, start.listener)
   end

@@ -1,4 +1,5 @@
 -- Bring a run up to date: fire its overdue timers and try its queued envelopes, in order of time.
+-- A chart settles before each.
 --
 -- If an envelope needs a verdict, the run is `blocked` and a task asks a worker for one. `judging`
 -- is the `rev` that the task was made for: it may since have gone to wait for code that no worker
@@ -9,13 +10,22 @@ local timeline, transitions = use("timeline"), use("transitions")
 local function fire(run)
   local timer = use("visit_timers").pop(run)
   local job_id = timer.job and run.id .. ".t" .. run.events or ""
-  timeline.note(run, { "timer", job_id })
+  local note = { "timer", job_id }
+  timeline.note(run, timer.source and { "in", timer.source, note } or note)
   if timer.job then
     use("filled_jobs").enqueue(run, timer.job, job_id, {})
   end
-  if timer.target then
+  if timer.targets then
+    -- A moment that has passed is due again each time that its state is entered.
+    run.fired = (run.fired or 0) + 1
+    local envelope = { event = "timeout", payload = {}, timed = true }
+    use("microsteps").take(run, envelope, { { transition = timer } })
+    if timer.at and run.fired >= LIMITS.eventless_steps and not runs.has_ended(run) then
+      lifecycle.refuse(run, lifecycle.endless(timer.source))
+    end
+  elseif timer.target then
     local busy = run.status == "running"
-    local remains = busy and not runs.row(run).generated and use("interruptions").remains(run)
+    local remains = busy and not runs.row(run).generated and use("interruptions").remains(run, run)
     if busy then
       lifecycle.revoke_action(run, "timeout")
     end
@@ -28,11 +38,10 @@ end
 
 -- The first envelope that the run can deal with now, with the name of its `queue`.
 local function next_envelope(run)
-  local mailbox, row, defers = use("mailbox"), runs.row(run), use("routing").defers
+  local mailbox, wants = use("mailbox"), use("routing").wants
   local first, found = math.huge, nil
   for name, queue in pairs(mailbox.queues(run)) do
-    local wanted = run.status == "waiting" and (row.on[name] or not defers(row, name))
-    if queue.first < first and (wanted or name == mailbox.UNROUTED) then
+    if queue.first < first and (name == mailbox.UNROUTED or wants(run, name)) then
       first, found = queue.first, name
     end
   end
@@ -86,15 +95,17 @@ return function(run, verdict)
   if more.deadline and more.deadline <= batch.now and not runs.has_ended(run) then
     use("aborts").go(run, runs.row(run).on_deadline, "deadline")
   end
-  if not (more.mail or more.timers) then
+  if not (more.mail or more.timers or more.unsettled or more.blocked) then
     return
   end
   local envelope, numbers
   more.blocked = nil
-  while not (numbers or more.paused or runs.has_ended(run)) do
-    envelope = more.mail and next_envelope(run)
+  while not (numbers or more.paused and not more.unsettled or runs.has_ended(run)) do
+    envelope = more.mail and not more.unsettled and next_envelope(run)
     local due = more.timers and more.timers[1].due
-    if due and due <= (envelope and envelope.at or batch.now) then
+    if more.unsettled then
+      envelope, numbers = use("settling")(run, verdict)
+    elseif due and due <= (envelope and envelope.at or batch.now) then
       fire(run)
     elseif envelope then
       numbers = take_envelope(run, envelope, verdict)

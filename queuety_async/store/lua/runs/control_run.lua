@@ -30,8 +30,8 @@ end
 function controls.resume(run)
   run.more.paused = nil
   timeline.note(run, { "status", "resumed" })
-  if run.status == "running" and run.fencing_token == 0 then
-    lifecycle.start_action(run)
+  if run.status == "running" and not run.more.unsettled then
+    lifecycle.start_actions(run)
   end
 end
 

@@ -37,8 +37,23 @@ local function note_started(run, id)
   runs.side_set(run, "started", count + 1)
 end
 
--- Become the parent of the runs that an attempt's effects start.
-function family.adopt(run, effects)
+local function attach(run, id, owner)
+  rosters.add(run, "children", id)
+  if owner then
+    runs.side_set(run, "owner:" .. id, owner)
+  end
+end
+
+local function detach(run, id)
+  rosters.remove(run, "children", id)
+  if runs.side_get(run, "owner:" .. id) then
+    runs.side_set(run, "owner:" .. id, false)
+  end
+end
+
+-- Become the parent of the runs that an attempt's effects start. A chart's side hash has the
+-- "owner:" of each attached child: the state of that `action`.
+function family.adopt(run, effects, action)
   local newly_reserved = {}
   for _, effect in ipairs(effects) do
     local listener = effect[1] == "start" and effect[3].listener
@@ -47,7 +62,7 @@ function family.adopt(run, effects)
       effect[3].root = run.more.root or run.more.parent
     end
     if listener and listener.attached then
-      rosters.add(run, "children", effect[2])
+      attach(run, effect[2], action and action.state_name)
       run.unborn = run.unborn or {}
       run.unborn[effect[2]] = effects
     end
@@ -65,16 +80,24 @@ function family.adopt(run, effects)
   end
 end
 
-function family.cancel_children(run)
-  for _, id in ipairs(rosters.clear(run, "children")) do
-    runs.on_save(run, function()
-      -- A start of this very commit may go by the outbox, and must not be overtaken.
-      if run.unborn and run.unborn[id] then
-        table.insert(run.unborn[id], { "cancel", id, {} })
-      else
-        outbox.add("cancel", id, {})
-      end
-    end)
+local function cancel_child(run, id)
+  detach(run, id)
+  runs.on_save(run, function()
+    -- A start of this very commit may go by the outbox, and must not be overtaken.
+    if run.unborn and run.unborn[id] then
+      table.insert(run.unborn[id], { "cancel", id, {} })
+    else
+      outbox.add("cancel", id, {})
+    end
+  end)
+end
+
+function family.cancel_children(run, is_left)
+  for _, id in ipairs(rosters.members(run, "children")) do
+    local owner = is_left and runs.side_get(run, "owner:" .. id)
+    if not owner or is_left(owner) then
+      cancel_child(run, id)
+    end
   end
 end
 
@@ -87,10 +110,11 @@ function family.hear(run, envelope)
     return true
   end
   local wanted = rosters.find(run, "children", envelope.child)
+  envelope.owner = runs.side_get(run, "owner:" .. envelope.child) or nil
   if wanted and envelope.final then
-    rosters.remove(run, "children", envelope.child)
+    detach(run, envelope.child)
     if envelope.alias then
-      rosters.add(run, "children", envelope.alias)
+      attach(run, envelope.alias, envelope.owner)
     end
   end
   return wanted

@@ -22,6 +22,14 @@ function filled_jobs.enqueue(run, job, id, facts)
   end)
 end
 
+-- For a chart's transition or cancellation that is about to be noted. Returns the job's id.
+function filled_jobs.on_the_way(run, job)
+  run.filled = (run.filled or 0) + 1
+  local id = run.id .. ".t" .. run.events .. "." .. run.filled
+  filled_jobs.enqueue(run, job, id, {})
+  return id
+end
+
 -- For a run whose last event is its ending. belongings.lua knows these jobs by their ids.
 function filled_jobs.tell_ending(run, jobs)
   local facts = {

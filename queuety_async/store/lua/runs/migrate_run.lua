@@ -1,73 +1,67 @@
 -- Move a run that has no action in flight to another definition. Nothing is run again.
 --
--- `plan` is {rev, definition, state, changes, timers, awaited, dry_run}. `timers` gives, for each
--- timer of the new state, the number of the old one whose deadline it keeps, or 0. `awaited` is
--- the set of events that are no longer early (routing.lua).
+-- `plan` is {rev, definition, targets, history, carried, changes, awaited, dry_run}. `carried` has,
+-- by new state, the old one that it goes on from: {name, timers}. Those give, for each timer of the
+-- new state, the number of the old one whose deadline it keeps, or 0. In a chart, the other states
+-- that come with the `targets` are entered afresh. `awaited` is the set of events that are no
+-- longer early (lifecycle.lua).
 --
 -- Reply  {"migrated"}, {"changed"} if the run is no longer at `rev`, {"undefined"},
 --        or {"refused", why}; only the first writes
-local data, visit_timers, lifecycle = use("data"), use("visit_timers"), use("lifecycle")
+local data, lifecycle, rows, runs = use("data"), use("lifecycle"), use("rows"), use("runs")
 local commits, timeline = use("commits"), use("timeline")
-
-local function kept_deadlines(run, plan)
-  local due_by_number, kept = {}, {}
-  for _, timer in ipairs(run.more.timers or {}) do
-    due_by_number[timer.number] = timer.due
-  end
-  for number, old in ipairs(plan.timers) do
-    kept[number] = old > 0 and (due_by_number[old] or 0)
-  end
-  return kept
-end
 
 -- An attempt notes its start within moments, and none starts while the run is paused. So this
 -- action is only queued, perhaps for code that no worker has any more.
-local function is_only_queued(run)
-  return run.more.paused and not run.more.began and use("batch").now - run.updated >= 1000
+local function is_only_queued(run, action)
+  return run.more.paused and not action.more.began and use("batch").now - run.updated >= 1000
+end
+
+local function pin(run, definition)
+  local former = run.definition
+  run.more.former = run.more.former or {}
+  if not run.more.former[former] then
+    run.more.former[former] = true
+    runs.on_save(run, function()
+      use("index").hold_definition(former, run.id, 1)
+    end)
+  end
+  runs.pin(run, definition)
 end
 
 return function(id, plan)
   local run = commits.open(id)
   if not run or run.rev ~= plan.rev then
     return { "changed" }
-  elseif run.fencing_token ~= 0 then
-    if not is_only_queued(run) then
-      return { "refused", "its action is in flight; try again when the machine waits" }
-    end
-    lifecycle.stop_task(run)
-    run.fencing_token = 0
   end
-  local row = use("rows").find(plan.definition, plan.state)
+  for _, action in ipairs(runs.actions(run)) do
+    if action.fencing_token ~= 0 and not is_only_queued(run, action) then
+      return { "refused", "its action is in flight; try again when the machine waits" }
+    elseif action.fencing_token ~= 0 then
+      lifecycle.stop_task(run, action)
+      action.fencing_token = 0
+    end
+  end
+  local row = rows.find(plan.definition, plan.targets[1])
   if not row then
     return { "undefined" }, true
   end
-  local kept = kept_deadlines(run, plan)
+  local visits = use("carrying").lift(run)
   run.waited, run.more.awaited, run.more.room = "", plan.awaited, nil
-  local former = run.definition
-  run.more.former = run.more.former or {}
-  if not run.more.former[former] then
-    run.more.former[former] = true
-    use("runs").on_save(run, function()
-      use("index").hold_definition(former, id, 1)
-    end)
-  end
-  use("runs").pin(run, plan.definition)
-  run.state_name, run.row = plan.state, row
+  pin(run, plan.definition)
   data.change(run, plan.changes, true)
   local problem = row.index_by and use("key_index").first_misfit(run, row.index_by)
-    or not run.more.unarmed and visit_timers.arm(run, kept)
+    or row.moment_keys and use("visit_timers").first_misfit(run, row.moment_keys)
+    or use("carrying").set_down(run, plan, visits)
   if problem then
     return { "refused", problem }
   elseif plan.dry_run then
     return { "migrated" }, true
   end
-  run.rev, run.passed = run.rev + 1, { [plan.state] = true }
+  run.rev = run.rev + 1
   timeline.snapshot(run, "migrated")
-  if not row.action then
-    lifecycle.close_action(run)
-    if run.status == "running" then
-      lifecycle.wait(run)
-    end
+  if run.status == "running" and not (row.path or run.owes_action) then
+    lifecycle.wait(run)
   end
   commits.make(run)
   return { "migrated" }

@@ -10,7 +10,8 @@ return function(id, shown, wanted)
   if not run then
     return nil, true
   end
-  local over = not wanted or run.state_name == wanted or runs.has_ended(run) or false
+  local over = not wanted or run.state_name == wanted or runs.has_ended(run)
+    or run.more.active and run.more.active[wanted] ~= nil or false
   if not over then
     use("watchers").add(run, wanted)
   end

@@ -25,8 +25,11 @@ local function tasks_of(run)
         add(lane, ref, runs.ref(run) .. ".")
       end
     end
-  elseif run.fencing_token ~= 0 then
-    add(runs.row(run).action.lane, runs.ref(run))
+  end
+  for _, action in ipairs(more.fan and {} or runs.actions(run)) do
+    if action.fencing_token ~= 0 then
+      add(runs.row(run, action).action.lane, runs.ref(run, action.fencing_token))
+    end
   end
   if more.blocked then
     add(runs.row(run).lane, run.id .. "/v")

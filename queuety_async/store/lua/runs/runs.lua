@@ -18,10 +18,45 @@ function runs.shown_status(run)
   return run.more.paused and not ENDED[run.status] and "paused" or run.status
 end
 
-function runs.row(run)
+-- The row of the run's state, or of an action's.
+function runs.row(run, action)
+  if action and action ~= run then
+    return use("rows").find(run.definition, action.state_name)
+  end
   local row = run.row or use("rows").find(run.definition, run.state_name)
   run.row = row or error("the definition " .. run.definition .. " is no longer stored", 0)
   return row
+end
+
+-- An action is {state_name, visit, fencing_token, more}. A flat run stands for its own.
+function runs.actions(run)
+  return run.more.actions or { run }
+end
+
+-- The action that this fencing token is for, if it is still wanted.
+function runs.action(run, fencing_token)
+  if run.fencing_token == fencing_token then
+    return run
+  end
+  for _, action in ipairs(run.more.actions or NOTHING) do
+    if action.fencing_token == fencing_token then
+      return action
+    end
+  end
+end
+
+-- A chart's actions but this one, or nil if there are none.
+function runs.other_actions(run, excepted)
+  local others = {}
+  for _, action in ipairs(run.more.actions) do
+    others[#others + 1] = action ~= excepted and action or nil
+  end
+  return others[1] and others
+end
+
+-- The field of the hash that says what led to an action.
+function runs.cause_field(run, action)
+  return action == run and "cause" or "cause:" .. action.visit
 end
 
 -- The ref of the task that has this fencing token; by default, the run's present one (tasks.lua).
@@ -62,6 +97,7 @@ local function mark_saved(run, saved_bucket)
   run.saved_rev, run.saved_fencing_token = run.rev, run.fencing_token
   if run.saved_due or next(run.more) then
     run.saved_due = runs.due(run)
+    run.saved_chart = run.more.active and use("chart_saving").note(run, runs.shown_status(run))
   end
 end
 
@@ -145,6 +181,21 @@ function runs.on_save(run, effect)
   run.effects[#run.effects + 1] = effect
 end
 
+-- The states of a chart whose actions are due or going.
+function runs.acting(run)
+  local names = {}
+  for position, action in ipairs(run.more.actions or NOTHING) do
+    names[position] = action.state_name
+  end
+  return names
+end
+
+local function chart_view(run)
+  return wire.ChartView{
+    visits = run.more.active, entered_ms = run.more.entered, acting = runs.acting(run),
+  }
+end
+
 -- `state` is from documents.lua.
 function runs.view(run, state)
   local more = run.more
@@ -156,12 +207,16 @@ function runs.view(run, state)
     key = more.keyed and (run.writes.key or redis.call("HGET", run.key, "key")) or "",
     error = more.error or "", parent = more.parent or "",
     cancelling = more.aborting ~= nil, has_artifacts = more.artifacts ~= nil,
+    chart = more.active and chart_view(run),
   }
 end
 
 function runs.unindex(run)
   if runs.row(run).index_by then
     use("key_index").forget(run)
+  end
+  if run.saved_chart then
+    use("chart_saving").follow(run, run.saved_chart)
   end
   use("index").remove(run.saved_bucket, run.stamp .. run.id)
 end
@@ -222,13 +277,17 @@ function runs.save(run)
   if run.saved_due or next(run.more) then
     reschedule(run)
   end
-  local effects = run.effects
+  local effects, is_new = run.effects, run.new
   run.writes = {}
   -- Assigning nil to what is absent would grow the table.
   if effects or run.new or run.side_writes or run.passed then
     run.effects, run.new, run.side_writes, run.passed = nil, nil, nil, nil
   end
+  local was_chart = not is_new and run.saved_chart
   mark_saved(run, now_in)
+  if was_chart or run.more.active then
+    use("chart_saving").follow(run, was_chart, run.more.active and run.saved_chart)
+  end
   if answered then
     use("watchers").tell(run, runs, answered)
   end

@@ -11,9 +11,12 @@ return function(id, start, envelope, judges, verdict)
     return { "undefined" }, true
   end
   local run = use("starting")(id, start)
-  if envelope then
+  local question = run.more.active and use("chart_events").settle(run, judges, verdict)
+  if question then
+    return question, true
+  elseif envelope then
     return use("delivery").receive(run, envelope, true, judges, verdict)
   end
-  use("runs").save(run)
+  use("commits").make(run)
   return { "started" }
 end

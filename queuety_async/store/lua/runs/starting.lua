@@ -2,8 +2,21 @@
 --
 -- A start is {definition, state, data, key, carrier, listener, root}. `key` is Python's `run_key`.
 -- A fork also has `open_keys`, `cause`, `cause_payload`, `awaited` (routing.lua), and `resting` if
--- its action is done.
+-- its action is done. That of a chart has `chart`: {leaves, history, the causes of its actions}.
+-- A chart is left `unsettled`.
 local data, lifecycle, runs, timeline = use("data"), use("lifecycle"), use("runs"), use("timeline")
+
+local function enter_chart(run, start)
+  local fork, microsteps = start.chart, use("microsteps")
+  run.visit = 0
+  for _, name in ipairs(use("chart_starting")(run, fork and fork.leaves, fork and fork.history)) do
+    local cause = fork and (fork.causes or {})[name] or not fork and { "", {} }
+    if cause and use("rows").find(run.definition, name).action then
+      microsteps.owe_action(run, name, cmsgpack.pack(cause[1], cause[2], start.carrier or ""))
+    end
+  end
+  run.cause.carrier = start.carrier
+end
 
 return function(id, start)
   local run, fields = runs.create(id, start.definition, start.state), start.data
@@ -32,12 +45,16 @@ return function(id, start)
       use("descendants").add(run)
     end)
   end
-  if start.cause or start.carrier then
+  if runs.row(run).path then
+    enter_chart(run, start)
+  elseif start.cause or start.carrier then
     run.writes.cause =
       cmsgpack.pack(start.cause or "", start.cause_payload or {}, start.carrier or "")
   end
   run.rev, run.status = 1, start.resting and "waiting" or run.status
   timeline.snapshot(run, "started", use("documents").object(fields), open_keys)
-  lifecycle.arrive(run, start.resting)
+  if runs.row(run).terminal or not run.more.active then
+    lifecycle.arrive(run, start.resting)
+  end
   return run
 end

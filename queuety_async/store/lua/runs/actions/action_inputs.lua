@@ -11,30 +11,30 @@ local room
 
 -- What Python's `ActionInput` decodes. The state is left out if `with_state` is false, or if that
 -- is nil and it is large: the worker asks again for what it needs.
-function action_inputs.read(run, with_state)
-  local more = run.more
-  local cause = redis.call("HGET", run.key, "cause") or ""
+function action_inputs.read(run, action, with_state)
+  local more = action.more
+  local cause = redis.call("HGET", run.key, runs.cause_field(run, action)) or ""
   local event, payload, carrier, remains = cmsgpack.unpack(cause)
   if with_state == nil then
     with_state = not runs.is_large(run)
   end
   return wire.ActionInput{
-    definition = run.definition, state_name = run.state_name, visit = run.visit,
+    definition = run.definition, state_name = action.state_name, visit = action.visit,
     attempts = more.attempt or 0, failures = more.failures or 0, streamed = more.streamed or 0,
     parts = with_state and documents.state(run) or {},
     event = event or "", payload = documents.whole_payload(run, payload or {}),
     carrier = carrier or "",
     events = run.events, entered_ms = run.entered, cancelling = more.aborting ~= nil,
-    remains = remains,
+    rev = run.rev, scope = more.scope or 0, remains = remains,
   }
 end
 
 -- For a run that has just been saved. Loading may skip the action of one that is being cancelled,
 -- and fires an overdue timer first, so those get no action input.
-function action_inputs.leave(run, ref)
+function action_inputs.leave(run, action, ref)
   room = room or MOST_INPUTS - redis.call("HLEN", keys.briefs)
   if room > 0 and not (run.saved_due or run.more.aborting) then
-    local action_input = cmsgpack.pack(action_inputs.read(run))
+    local action_input = cmsgpack.pack(action_inputs.read(run, action))
     if #action_input <= MOST_BYTES then
       room = room - redis.call("HSET", keys.briefs, ref, action_input)
     end

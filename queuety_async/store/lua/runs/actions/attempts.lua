@@ -5,7 +5,8 @@
 local leases, commits, timeline = use("leases"), use("commits"), use("timeline")
 local attempts = {}
 
--- Returns the run if the attempt may write, or nil and "lease_lost" or "stale".
+-- Returns the run if the attempt may write, or nil and "lease_lost" or "stale". In a chart, it
+-- gives the attempt its `action`.
 function attempts.open(attempt)
   if not leases.holds(attempt.token) then
     return nil, "lease_lost"
@@ -15,21 +16,23 @@ function attempts.open(attempt)
     run.attempted = true
     return run
   end
-  return nil, "stale"
+  attempt.action = run and use("runs").action(run, attempt.fencing_token)
+  return attempt.action and run, "stale"
 end
 
 -- Note the attempt's start, once. A quick attempt does so only as it commits.
 function attempts.begin(run, attempt)
-  local more = run.more
+  local action = attempt.action or run
+  local more = action.more
   if attempt.branch then
     return
   elseif more.began ~= attempt.number or more.began_entry ~= attempt.entry then
     if more.began then
-      timeline.note(run, { "interrupted", more.began, "its worker stopped" })
+      timeline.note_of(run, action, { "interrupted", more.began, "its worker stopped" })
     end
     more.began, more.began_entry = attempt.number, attempt.entry
     local note = { "began", attempt.number, math.floor(attempt.elapsed_us / 1000) }
-    timeline.note_unless(attempt.quiet, run, note)
+    timeline.note_of(run, action, note, attempt.quiet)
   end
 end
 

@@ -9,7 +9,7 @@
 --
 -- Reply  {"committed"}, {"stale"} or {"lease_lost"}
 --        {"rejected", reason, detail, view}, {"question", question}, {"not_a_list", key} or
---        {"too_large"}; nothing written
+--        {"too_large"}, or {"moved"} if the result holds only at its `rev`; nothing written
 local attempts, data, lanes = use("attempts"), use("data"), use("lanes")
 local lifecycle, runs, commits = use("lifecycle"), use("runs"), use("commits")
 local timeline, transitions = use("timeline"), use("transitions")
@@ -28,14 +28,16 @@ local function updates_of(changes)
 end
 
 -- Returns a reply if the event cannot be taken as it is.
-local function emit(run, result, verdict)
+local function emit(run, action, result, verdict)
   local envelope = {
     event = result.event, payload = result.payload or updates_of(result.changes),
     carrier = result.carrier, own = true, apart = result.payload ~= nil,
   }
   local candidates = runs.row(run).on[envelope.event]
   local outcome, subject, detail = "rejected", "no_transition", ""
-  if candidates then
+  if action ~= run then
+    outcome, subject, detail = use("chart_events").try_own(run, action, envelope, verdict)
+  elseif candidates then
     outcome, subject, detail = transitions.try(run, envelope, candidates, verdict)
   end
   if outcome == "question" then
@@ -46,7 +48,10 @@ local function emit(run, result, verdict)
 end
 
 return attempts.fenced(function(run, attempt, result, verdict)
-  if runs.is_large(run) and not use("state_size")(run, result.changes) then
+  local action = attempt.action or run
+  if result.rev and result.rev ~= run.rev then
+    return { "moved" }, true
+  elseif runs.is_large(run) and not use("state_size")(run, result.changes) then
     return { "too_large" }, true
   end
   attempts.begin(run, attempt)
@@ -54,13 +59,13 @@ return attempts.fenced(function(run, attempt, result, verdict)
   if not_a_list then
     return { "not_a_list", not_a_list }, true
   end
-  timeline.note_unless(result.quiet, run, wire.Completed{
+  timeline.note_of(run, action, wire.Completed{
     attempt = attempt.number, duration_us = attempt.elapsed_us, changes = result.changes,
     event = result.event or "", report = result.report or "",
-  })
-  lifecycle.close_action(run)
+  }, result.quiet)
+  lifecycle.close_action(run, action)
   if result.effects then
-    use("family").adopt(run, result.effects)
+    use("family").adopt(run, result.effects, attempt.action)
   end
   if result.consume then
     use("mailbox").consume(run, result.consume)
@@ -70,7 +75,7 @@ return attempts.fenced(function(run, attempt, result, verdict)
     runs.side_set(run, result.page[1], result.page[2])
   end
   if result.event then
-    local reply = emit(run, result, verdict)
+    local reply = emit(run, action, result, verdict)
     if reply then
       return reply, true
     end
@@ -81,9 +86,15 @@ return attempts.fenced(function(run, attempt, result, verdict)
     use("fans").open(run, result.fan, result.carrier)
   elseif run.more.aborting then
     use("aborts").go_on(run)
+  elseif action ~= run then
+    use("microsteps").unsettle(run, { event = "", payload = {}, carrier = result.carrier })
   else
     run.rev, run.more.seen = run.rev + 1, result.seen
     lifecycle.wait(run)
+  end
+  local question = action ~= run and use("chart_events").settle(run, "all", verdict)
+  if question then
+    return question, true
   end
   commits.make(run)
   lanes.finish(attempt.lane, attempt.entry)

@@ -8,7 +8,7 @@ return attempts.fenced(function(run, attempt)
   if run.more.aborting then
     use("aborts").go_on(run)
   else
-    lifecycle.start_action(run)
+    lifecycle.start_action(run, attempt.action)
   end
   use("commits").make(run)
   use("lanes").finish(attempt.lane, attempt.entry)

@@ -8,20 +8,30 @@ local interruptions = {}
 -- The longest that a sender who never comes back can hold up the attempt.
 local HUSH_MS = 2000
 
+local function once_of(action)
+  return "once" .. (action.more.scope or "")
+end
+
 function interruptions.progress(run)
-  return (run.more.chunks or 0) .. " " .. (run.more.once or 0)
+  local progress = tostring(run.more.chunks)
+  for _, action in ipairs(runs.actions(run)) do
+    progress = progress .. " " .. (run.more[once_of(action)] or 0)
+  end
+  return progress
 end
 
 -- What Python's `Remains` decodes. The chunks stay where they are, and it says where that is.
-function interruptions.remains(run)
-  local more, saved = run.more, {}
-  for _, field in ipairs(use("rosters").members(run, "once")) do
-    saved[#saved + 1] = string.sub(field, #"once:" + 1)
+function interruptions.remains(run, action)
+  local more, saved, once = action.more, {}, once_of(action)
+  for _, field in ipairs(use("rosters").members(run, once)) do
+    saved[#saved + 1] = string.sub(field, #once + 2)
     saved[#saved + 1] = runs.side_get(run, field)
   end
+  -- A chart itself has no action.
+  local visit = more.active and 0 or action.visit
   return wire.Remains{
-    visit = run.visit, attempt = more.streamed or 0, chunks_before = more.streamed_from or 0,
-    chunks_after = more.streamed and more.chunks or 0, saved = saved,
+    visit = visit, attempt = more.streamed or 0, chunks_before = more.streamed_from or 0,
+    chunks_after = more.streamed and run.more.chunks or 0, saved = saved,
     progress = interruptions.progress(run),
   }
 end

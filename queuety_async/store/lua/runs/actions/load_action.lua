@@ -5,7 +5,8 @@ local commits, runs = use("commits"), use("runs")
 
 return function(id, fencing_token, with_state, begun)
   local run = commits.open(id)
-  if not run or run.fencing_token ~= fencing_token then
+  local action = run and runs.action(run, fencing_token)
+  if not action then
     return { "stale" }, true
   end
   local more = run.more
@@ -15,5 +16,5 @@ return function(id, fencing_token, with_state, begun)
   if skipped or (more.paused and not more.fan) then
     return { "held" }, true
   end
-  return use("action_inputs").read(run, with_state), true
+  return use("action_inputs").read(run, action, with_state), true
 end

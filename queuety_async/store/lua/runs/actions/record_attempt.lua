@@ -7,23 +7,24 @@ local attempts, runs = use("attempts"), use("runs")
 local kinds = { start = function() end }
 
 function kinds.chunk(run, attempt, content, kind)
-  if not attempt.branch and run.more.streamed ~= attempt.number then
-    run.more.streamed_from = run.more.chunks
+  local more = (attempt.action or run).more
+  if not attempt.branch and more.streamed ~= attempt.number then
+    more.streamed_from = run.more.chunks
   end
   use("chunks").add(run, attempt, kind and { kind, content } or content)
-  run.more.streamed = not attempt.branch and attempt.number or nil
+  more.streamed = not attempt.branch and attempt.number or nil
 end
 
 function kinds.once(run, attempt, json, field)
   -- There can be very many branches, so each names its own fields as it ends.
   if not attempt.branch then
-    use("rosters").add(run, "once", field)
+    use("rosters").add(run, string.match(field, "^[^:]*"), field)
   end
   runs.side_set(run, field, json)
 end
 
-function kinds.artifact(run, _, json, key, description)
-  use("artifacts").put(run, key, description, json)
+function kinds.artifact(run, attempt, json, key, description)
+  use("artifacts").put(run, key, description, json, attempt.action)
 end
 
 return function(attempt, kind, ...)

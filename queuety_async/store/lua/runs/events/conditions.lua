@@ -46,6 +46,8 @@ function conditions.holds(tree, run, payload)
     return holds(tree[2], run, payload) or holds(tree[3], run, payload)
   elseif operator == "not" then
     return not holds(tree[2], run, payload)
+  elseif operator == "in" then
+    return run.state_name == tree[2] or (run.more.active or {})[tree[2]] ~= nil
   end
   local source, key, literal = tree[2], tree[3], tree[4]
   local actual = source == "state" and "" or member(payload, key)

@@ -48,7 +48,7 @@ function delivery.receive(run, envelope, attended, judges, verdict)
     if traits.needs_visit and not (envelope.visit or envelope.child) then
       route, subject, detail = "rejected", "visit_required", ""
     elseif is_full(run, envelope) then
-      -- ActionInput afresh, so that a flood does not fill the timeline instead.
+      -- Loaded afresh, so that a flood does not fill the timeline instead.
       envelope.number = nil
       return reject(runs.load(run.id), envelope, "mailbox_full", "", attended)
     else
@@ -62,6 +62,11 @@ function delivery.receive(run, envelope, attended, judges, verdict)
     return reject(run, envelope, subject, detail, attended)
   elseif id_field then
     runs.side_set(run, id_field, envelope.number)
+  end
+  local question = route == "applied" and run.more.active
+    and use("chart_events").settle(run, judges, verdict)
+  if question then
+    return question, true
   end
   commits.make(run)
   return { route == "applied" and route or "queued", envelope.number }

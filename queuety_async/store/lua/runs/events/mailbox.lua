@@ -160,13 +160,13 @@ function mailbox.reject_all(run, status)
 end
 
 -- A child that ended just before it would have been cancelled must not answer the next round.
-function mailbox.reject_endings(run)
+function mailbox.reject_endings(run, is_left)
   reject_many(run, function(_, queue)
     local attached = queue.attached
-    queue.attached = nil
+    queue.attached = is_left and attached
     return attached
   end, function(envelope)
-    return envelope.attached
+    return envelope.attached and (not (is_left and envelope.owner) or is_left(envelope.owner))
   end, "stale_visit", tostring(run.visit))
 end
 

@@ -8,18 +8,6 @@ function routing.defers(row, event)
   return row.generated or (row.defer and row.defer[event])
 end
 
--- The run has never waited in a state that takes the event, and no other is queued for it.
--- `run.more.awaited` has the events that it waited for before a migration, or its original did.
-local function is_early(run, event, takers)
-  for _, number in ipairs(takers) do
-    if lifecycle.has_waited_in(run, number) then
-      return false
-    end
-  end
-  local awaited = run.more.awaited
-  return not (awaited and awaited[event] or use("mailbox").queues(run)[event])
-end
-
 -- Whether an envelope that no interrupt has taken waits for the action, whenever it comes.
 local function always_waits(row, envelope)
   local event = envelope.event
@@ -38,7 +26,7 @@ local function try_while_busy(run, envelope, verdict)
     return "queue"
   end
   local takers = rows.takers(run.definition, event)
-  if takers and is_early(run, event, takers) then
+  if takers and lifecycle.is_early(run, event) then
     return "queue"
   end
   return "rejected", takers and "busy" or "no_transition", ""
@@ -72,23 +60,46 @@ end
 
 -- Whether a run that has ended still keeps this envelope, for a retry.
 function routing.keeps(run, envelope)
-  return runs.is_retryable(run)
-    and (envelope.child or routing.defers(runs.row(run), envelope.event))
+  local event = envelope.event
+  return runs.is_retryable(run) and (envelope.child or routing.defers(runs.row(run), event)
+    or run.more.active and use("chart_routing").defers(run, event))
+end
+
+-- Whether the run can now deal with the queued envelopes of this event.
+function routing.wants(run, event)
+  if run.more.active then
+    return use("chart_routing").wants(run, event)
+  end
+  local row = runs.row(run)
+  return run.status == "waiting" and (row.on[event] or not routing.defers(row, event))
+end
+
+-- Returns the reason, if the envelope's visit, or its lack of one, rules it out.
+local function misaddressed(run, envelope, row)
+  if run.more.active then
+    return use("chart_routing").misaddressed(run, envelope)
+  elseif envelope.visit then
+    return envelope.visit ~= run.visit and "stale_visit"
+  end
+  local is_needed = row.needs_visit and row.needs_visit[envelope.event] and not envelope.child
+  return is_needed and "visit_required"
 end
 
 -- Returns what `transitions.try` does; "queue" if the envelope is to wait; or, for one that has
 -- just come, "postpone" if what becomes of it can only be said later.
 function routing.route(run, envelope, verdict)
   local row, more = runs.row(run), run.more
-  local unaddressed = row.needs_visit and not (envelope.visit or envelope.child)
-  if envelope.visit and envelope.visit ~= run.visit then
-    return "rejected", "stale_visit", tostring(run.visit)
+  local misfit = misaddressed(run, envelope, row)
+  if misfit == "stale_visit" then
+    return "rejected", misfit, tostring(run.visit)
   elseif more.reserved and more.reserved[envelope.event] and not envelope.child then
     return "rejected", "child_only", ""
-  elseif unaddressed and row.needs_visit[envelope.event] then
-    return "rejected", "visit_required", ""
+  elseif misfit then
+    return "rejected", misfit, ""
   elseif row.generated or runs.has_ended(run) then
     return "queue"
+  elseif more.active then
+    return use("chart_routing").route(run, envelope, verdict)
   elseif envelope.queued or not (more.blocked or more.paused) then
     return try(run, envelope, verdict)
   end

@@ -26,7 +26,7 @@ local function follow_verdict(run, envelope, candidates, verdict)
   end
   for _, candidate in ipairs(candidates) do
     if candidate.number == verdict.choice then
-      return candidate
+      return candidate, verdict.changes
     end
   end
   return nil, "rejected", verdict.reason, verdict.detail
@@ -85,66 +85,88 @@ function transitions.take(run, envelope, target, name, merge, noted_payload, mer
   end
 end
 
--- Returns "applied"; or "rejected", reason, detail; or "question", the candidates' numbers, and
--- whether the user's code is needed. If a schema passed the payload, the envelope has it as
--- `validated`.
-function transitions.try(run, envelope, candidates, verdict)
-  local chosen, outcome, reason, detail, changes
+-- Returns the transition, and the changes of its `update=`; or else nil and what `transitions.try`
+-- does. If a schema passed the payload, the envelope has it as `validated`.
+function transitions.decide(run, envelope, candidates, verdict)
   local current = verdict and verdict.rev == run.rev
     and (not verdict.progress or verdict.progress == use("interruptions").progress(run))
-  if current and (not envelope.queued or verdict.envelope == envelope.number) then
-    envelope.validated = verdict.payload
-    chosen, outcome, reason, detail = follow_verdict(run, envelope, candidates, verdict)
-    changes = chosen and verdict.updates and use("updates").of(verdict, run.state_name, chosen)
-    if verdict.progress then
-      run.more.hushed = nil
-    end
-  else
-    chosen, outcome, reason, detail = choose(run, envelope, candidates)
+  if not current or envelope.queued and verdict.envelope ~= envelope.number then
+    return choose(run, envelope, candidates)
+  elseif verdict.progress then
+    run.more.hushed = nil
   end
-  if not chosen then
-    return outcome, reason, detail
-  end
+  envelope.validated = verdict.payload
+  return follow_verdict(run, envelope, candidates, verdict)
+end
+
+-- Change the state as the transition says, and give the envelope its validated payload. Returns
+-- `merge` and `keys` for the note; or nil, nil, reason and detail, and then nothing has changed.
+function transitions.absorb(run, envelope, chosen, changes)
   local received, merge, merged_keys = envelope.payload, "", nil
+  local reason, detail
   envelope.payload = envelope.validated or received
   if changes then
     local merged = may_merge(envelope, chosen) and use("payloads").merged_part(envelope, chosen)
-    detail = use("updates").refusal(run, changes, merged or {})
-    if detail then
-      envelope.payload = received
-      return "rejected", "invalid_payload", detail
-    end
+    detail = use("updates")(run, changes, merged or {})
   end
-  if chosen.append_to or may_merge(envelope, chosen) then
+  if not detail and (chosen.append_to or may_merge(envelope, chosen)) then
     merge, merged_keys, reason = use("payloads").absorb(run, envelope, chosen)
-    if not merge then
-      envelope.payload = received
-      return "rejected", reason or "invalid_payload", merged_keys
-    end
+    detail = not merge and merged_keys
   elseif chosen.blind and received[1] and not envelope.own then
     use("batch").tell("unseen", chosen.blind .. "\n" .. envelope.event)
   end
-  if changes then
+  if detail then
+    envelope.payload = received
+    return nil, nil, reason or "invalid_payload", detail
+  elseif changes then
     use("data").change(run, changes)
   end
-  if chosen.interrupt and not envelope.own then
-    envelope.remains = run.status == "running" and use("interruptions").remains(run) or nil
+  return merge, merged_keys
+end
+
+-- Whether the envelope's payload is that of the last "received" or "completed" note.
+function transitions.was_just_noted(envelope)
+  return not (envelope.queued or envelope.apart or envelope.own and envelope.validated)
+end
+
+-- For a flat run. Returns "applied"; or "rejected", reason, detail; or "question", the candidates'
+-- numbers, and whether the user's code is needed.
+function transitions.try(run, envelope, candidates, verdict)
+  local chosen, changes, subject, about = transitions.decide(run, envelope, candidates, verdict)
+  if not chosen then
+    return changes, subject, about
+  end
+  local merge, merged_keys, reason, detail = transitions.absorb(run, envelope, chosen, changes)
+  if reason then
+    return "rejected", reason, detail
+  elseif chosen.interrupt and not envelope.own then
+    envelope.remains = run.status == "running" and use("interruptions").remains(run, run) or nil
     lifecycle.revoke_action(run, envelope.event)
     lifecycle.cancel_children(run)
   end
-  local just_noted = not (envelope.queued or envelope.apart or envelope.own and envelope.validated)
+  local just_noted = transitions.was_just_noted(envelope)
   local target, name = chosen.target, chosen.name
   transitions.take(run, envelope, target, name, merge, just_noted, merged_keys, changes)
   return "applied"
 end
 
--- What Python's `Question` decodes. A large state is left out until a verdict `needs_state`,
--- and what the action has done until one `needs_remains`.
-function transitions.question(run, envelope, numbers, verdict)
+-- The verdicts so far, under their keys, for the next one to carry (selection.lua).
+local function topic(run, ask, verdict)
+  local earlier = verdict and verdict.topic and verdict.topic[2] or {}
+  if verdict and verdict.topic then
+    earlier[verdict.topic[1]], verdict.topic = verdict, nil
+  end
+  return { ask.key .. "\n" .. (run.saved_rev or 0), earlier }
+end
+
+-- What Python's `Question` decodes. `ask` is the candidates' numbers, or what selection.lua makes
+-- of them. A large state is left out until a verdict `needs_state`, and what the action has done
+-- until one `needs_remains`.
+function transitions.question(run, envelope, ask, verdict)
   local documents, owned = use("documents"), {}
   local with_state = not runs.is_large(run) or (verdict and verdict.needs_state)
   local view = runs.view(run, with_state and documents.state(run) or nil)
-  for _, candidate in ipairs(runs.row(run).on[envelope.event]) do
+  for _, candidate in ipairs(ask.candidates or runs.row(run).on[envelope.event]) do
     for _, key in ipairs(contested(run, envelope, candidate) or {}) do
       owned[#owned + 1] = key
       owned[#owned + 1] = documents.value(run, key)
@@ -152,12 +174,14 @@ function transitions.question(run, envelope, numbers, verdict)
   end
   local remains
   if verdict and verdict.needs_remains and run.status == "running" then
-    remains = use("interruptions").remains(run)
+    remains = use("interruptions").remains(run, ask.cut or run)
     use("interruptions").hush(run.id)
   end
   return wire.Question{
     view = view, event = envelope.event, payload = documents.whole_payload(run, envelope.payload),
-    envelope = envelope.number or 0, numbers = numbers, owned = owned, remains = remains,
+    envelope = envelope.number or 0, numbers = ask.numbers or ask, owned = owned,
+    source = ask.source or "", topic = ask.source and topic(run, ask, verdict) or false,
+    remains = remains,
   }
 end
 

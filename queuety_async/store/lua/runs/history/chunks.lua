@@ -41,18 +41,19 @@ end
 
 -- The chunk is text, or {kind, JSON}.
 function chunks.add(run, attempt, chunk)
+  local action = attempt.action or run
   local open, count = runs.side_get(run, "chunks"), run.more.chunks or 0
   local added = cmsgpack.pack(chunk)
   if open then
     local _, events, visit, number, _, branch = header(open)
-    local follows = events == run.events and visit == run.visit and number == attempt.number
+    local follows = events == run.events and visit == action.visit and number == attempt.number
     if not (follows and branch == (attempt.branch or false) and #open + #added <= PACK_BYTES) then
       chunks.close(run)
       open = nil
     end
   end
-  open = open
-    or START .. cmsgpack.pack(run.events, run.visit, attempt.number, count, attempt.branch or false)
+  open = open or START
+    .. cmsgpack.pack(run.events, action.visit, attempt.number, count, attempt.branch or false)
   runs.side_set(run, "chunks", open .. added)
   run.more.chunks = count + 1
 end

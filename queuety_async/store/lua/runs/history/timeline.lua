@@ -32,6 +32,36 @@ function timeline.note_unless(quiet, run, note)
   timeline.note(run, quiet and { "quiet", note } or note, quiet and 0 or 1)
 end
 
+-- A note about an action (runs.lua). In a chart, it says whose.
+function timeline.note_of(run, action, note, quiet)
+  timeline.note_unless(quiet, run, action == run and note or { "in", action.state_name, note })
+end
+
+-- A place among the pending notes, to which `timeline.undo` goes back.
+function timeline.mark(run)
+  return { #run.notes, run.events }
+end
+
+function timeline.undo(run, mark)
+  for position = #run.notes, mark[1] + 1, -1 do
+    run.notes[position] = nil
+  end
+  run.events = mark[2]
+end
+
+local function cause_of(run, field)
+  local event, payload = cmsgpack.unpack(use("data").stored(run, field) or "")
+  return event or "", payload or {}
+end
+
+local function chart_snapshot(run)
+  local causes = {}
+  for position, action in ipairs(run.more.actions or {}) do
+    causes[position] = { action.state_name, cause_of(run, "cause:" .. action.visit) }
+  end
+  return wire.ChartSnapshot{ visits = run.more.active, causes = causes, history = run.more.history }
+end
+
 -- A note that replay can start from: "started", "migrated", "snapshot" or "landmark". A caller that
 -- has the state at hand gives it.
 function timeline.snapshot(run, tag, state, open_keys)
@@ -39,14 +69,13 @@ function timeline.snapshot(run, tag, state, open_keys)
     open_keys = {}
     state = use("documents").state(run, false, open_keys)
   end
-  local cause = run.writes.cause
-  if cause == nil and not run.new then
-    cause = redis.call("HGET", run.key, "cause")
-  end
   local resting = run.status == "waiting"
   local note = { tag, run.definition, run.state_name, run.visit, state, open_keys, resting }
-  if cause and cause ~= "" then
-    note[8], note[9] = cmsgpack.unpack(cause)
+  if run.writes.cause or not run.new then
+    note[8], note[9] = cause_of(run, "cause")
+  end
+  if run.more.active then
+    note[8], note[9], note[10] = note[8] or "", note[9] or {}, chart_snapshot(run)
   end
   timeline.note(run, note, (tag == "snapshot" or tag == "landmark") and 0 or 1)
 end

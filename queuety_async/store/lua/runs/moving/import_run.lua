@@ -16,8 +16,12 @@ local function enqueue_work(run)
         tasks.push(lane, ref)
       end
     end
-  elseif run.fencing_token ~= 0 then
-    tasks.push(runs.row(run).action.lane, runs.ref(run))
+    return
+  end
+  for _, action in ipairs(runs.actions(run)) do
+    if action.fencing_token ~= 0 then
+      tasks.push(runs.row(run, action).action.lane, runs.ref(run, action.fencing_token))
+    end
   end
 end
 

@@ -18,9 +18,9 @@ function artifacts.content(run, key)
 end
 
 -- Without content, the artifact is deleted. Returns whether there was one before.
-function artifacts.put(run, key, description, content)
+function artifacts.put(run, key, description, content, action)
   local old = artifacts.about(run, key)
-  local about = { description, run.state_name, old and old[3] or batch.now, batch.now }
+  local about = { description, (action or run).state_name, old and old[3] or batch.now, batch.now }
   run.more.artifact_writes = (run.more.artifact_writes or 0) + 1
   rosters[content and "add" or "remove"](run, "artifacts", key)
   runs.side_set(run, "about:" .. key, content and cmsgpack.pack(about) or false)

@@ -1,16 +1,9 @@
--- Apply what a transition's `update=` returned: {assign, extend, remove}, from a verdict.
+-- Why the state cannot take the changes that a transition's `update=` returned, if it cannot.
 --
--- They follow the transition's merge, so the check allows for that, and it writes nothing.
+-- They follow the transition's merge, whose fields are `merged`, so this allows for that.
 local data, runs = use("data"), use("runs")
-local updates = {}
 
--- The changes for one transition of one state, if it has any (see `Verdict`).
-function updates.of(verdict, state_name, transition)
-  return verdict.updates and verdict.updates[state_name .. "\n" .. transition.number]
-end
-
--- Why the state cannot take them, if it cannot. `merged` is the fields that are merged first.
-function updates.refusal(run, changes, merged)
+return function(run, changes, merged)
   if runs.is_large(run) and not use("state_size")(run, changes) then
     return "the state would pass its limit of " .. LIMITS.state_bytes / 2 ^ 20 .. " MiB"
   end
@@ -25,5 +18,3 @@ function updates.refusal(run, changes, merged)
     end
   end
 end
-
-return updates

@@ -1,0 +1,206 @@
+-- The rules of the mailbox (routing.lua) for a chart, where only some states may be busy.
+--
+-- A transition is `held` if it would stop an action, or act in its state, and is no interrupt.
+local configuration, lifecycle = use("configuration"), use("lifecycle")
+local microsteps, rows, selection = use("microsteps"), use("rows"), use("selection")
+local timeline = use("timeline")
+local chart_routing = {}
+local row_of, NONE = configuration.row, {}
+
+local function any_leaf_has(run, set, event)
+  for _, leaf in ipairs(run.more.leaves) do
+    local events = row_of(run, leaf)[set]
+    if events and events[event] then
+      return true
+    end
+  end
+end
+
+function chart_routing.defers(run, event)
+  return any_leaf_has(run, "defer", event)
+end
+
+local function disturbs(run, candidate)
+  for _, action in ipairs(run.more.actions or NONE) do
+    local name = action.state_name
+    if name == candidate.source or microsteps.cuts(run, candidate, name) then
+      return true
+    end
+  end
+end
+
+local function is_held(run, candidate)
+  return not candidate.interrupt and disturbs(run, candidate)
+end
+
+-- Whether an action that is going may yet lead to a state that takes the event: one that is not in
+-- another region.
+local function may_come(run, event)
+  for _, action in ipairs(run.more.actions or NONE) do
+    for _, number in ipairs(rows.takers(run.definition, event) or NONE) do
+      local is_beside = false
+      for _, range in ipairs(row_of(run, action.state_name).beside or NONE) do
+        is_beside = is_beside or range[1] <= number and number <= range[2]
+      end
+      if not is_beside then
+        return true
+      end
+    end
+  end
+end
+
+-- Whether a queued event can be dealt with now.
+function chart_routing.wants(run, event)
+  if any_leaf_has(run, "sources", event) then
+    return not selection.find(run, event, function(candidate)
+      return disturbs(run, candidate)
+    end)
+  end
+  return not (chart_routing.defers(run, event) or may_come(run, event))
+end
+
+-- Whether a state that the transition would leave or act in was entered after that visit.
+local function is_stale(run, candidate, visit)
+  local names = candidate.targets and configuration.exits(run, candidate) or { candidate.source }
+  for _, name in ipairs(names) do
+    if run.more.active[name] > visit then
+      return true
+    end
+  end
+end
+
+-- A parent's transition waits for its child's action, as `on_any` does.
+local function always_waits(run, envelope)
+  return envelope.child or chart_routing.defers(run, envelope.event)
+    or selection.find(run, envelope.event, function(candidate)
+      for _, action in ipairs(is_held(run, candidate) and run.more.actions or NONE) do
+        local source, name = candidate.source, action.state_name
+        if candidate.anywhere or source ~= name and configuration.holds(run, source, name) then
+          return true
+        end
+      end
+    end)
+end
+
+local function while_busy(run, envelope)
+  local event = envelope.event
+  if always_waits(run, envelope) or lifecycle.is_early(run, event) then
+    return "queue"
+  end
+  return "rejected", "busy", ""
+end
+
+local function take(run, envelope, choices)
+  for _, choice in ipairs(envelope.visit and choices or NONE) do
+    if is_stale(run, choice.transition, envelope.visit) then
+      return "rejected", "stale_visit", tostring(run.visit)
+    end
+  end
+  local outcome, reason, detail = use("chart_events").take(run, envelope, choices)
+  for _, choice in ipairs(outcome == "applied" and choices or NONE) do
+    if not choice.transition.interrupt then
+      lifecycle.mark_waited(run, choice.leaf.number)
+    end
+  end
+  return outcome, reason, detail
+end
+
+local function is_interrupt(candidate)
+  return candidate.interrupt
+end
+
+-- For an envelope that only an interrupt can take now, perhaps beside what `may_join`. If none
+-- does, `otherwise` says what becomes of it.
+local function try_interrupts(run, envelope, verdict, may_join, otherwise)
+  local choices, outcome, reason, detail = NONE, nil, nil, nil
+  if selection.find(run, envelope.event, is_interrupt) then
+    choices, outcome, reason, detail = selection.select(run, envelope, envelope.event, verdict,
+      function(candidate)
+        return not (candidate.interrupt or may_join and not disturbs(run, candidate)) and "skip"
+      end)
+  end
+  for _, choice in ipairs(choices or NONE) do
+    if choice.transition.interrupt then
+      outcome, reason, detail = take(run, envelope, choices)
+      break
+    end
+  end
+  if type(outcome) == "table" then
+    outcome, reason, detail = "rejected", outcome[1], outcome[2]
+  end
+  local waits = outcome == "rejected" and (not may_join or always_waits(run, envelope))
+  if waits or not outcome then
+    return otherwise(run, envelope)
+  end
+  return outcome, reason, detail
+end
+
+local function postpone()
+  return "postpone"
+end
+
+local function try(run, envelope, verdict)
+  local event, mark = envelope.event, timeline.mark(run)
+  local choices, outcome, reason, detail = selection.select(run, envelope, event, verdict,
+    run.more.actions and function(candidate)
+      return is_held(run, candidate) and "held"
+    end)
+  for _, choice in ipairs(choices or NONE) do
+    if choice.held then
+      timeline.undo(run, mark)
+      return try_interrupts(run, envelope, verdict, true, while_busy)
+    end
+  end
+  if choices and choices[1] then
+    outcome, reason, detail = take(run, envelope, choices)
+  elseif choices then
+    outcome, reason, detail = "rejected", outcome[1], outcome[2]
+  end
+  local waits = outcome == "rejected" and not chart_routing.wants(run, event)
+  return waits and always_waits(run, envelope) and "queue" or outcome, reason, detail
+end
+
+local function route(run, envelope, verdict)
+  local more, event = run.more, envelope.event
+  local is_taken = any_leaf_has(run, "sources", event)
+  local is_busy = more.actions and not selection.find(run, event, function(candidate)
+    return not is_held(run, candidate)
+  end) and (is_taken or may_come(run, event))
+  if is_busy then
+    return while_busy(run, envelope)
+  elseif not envelope.queued and (more.paused or more.blocked or more.unsettled) then
+    if not (envelope.child or rows.takers(run.definition, event)) then
+      return "rejected", "no_transition", ""
+    end
+    return (more.paused and postpone or try_interrupts)(run, envelope, verdict, false, postpone)
+  elseif is_taken then
+    return try(run, envelope, verdict)
+  end
+  return chart_routing.defers(run, event) and "queue" or "rejected", "no_transition", ""
+end
+
+-- Returns the reason, if the envelope's visit, or its lack of one, rules it out.
+function chart_routing.misaddressed(run, envelope)
+  local visit = envelope.visit
+  if not visit then
+    local is_needed = not envelope.child and any_leaf_has(run, "needs_visit", envelope.event)
+    return is_needed and "visit_required"
+  end
+  local fits = visit == run.visit or visit < run.visit
+    and selection.find(run, envelope.event, function(candidate)
+      return not is_stale(run, candidate, visit)
+    end)
+  return not fits and "stale_visit"
+end
+
+-- Returns what `routing.route` does.
+function chart_routing.route(run, envelope, verdict)
+  local mark = timeline.mark(run)
+  local outcome, reason, detail = route(run, envelope, verdict)
+  if outcome == "question" then
+    timeline.undo(run, mark)
+  end
+  return outcome, reason, detail
+end
+
+return chart_routing

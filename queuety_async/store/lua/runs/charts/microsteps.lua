@@ -1,0 +1,111 @@
+-- Take a chart's selected transitions (selection.lua) together: SCXML's microstep.
+--
+-- The run is then `unsettled`, and settling.lua begins what the entered states do. Until then
+-- `run.cause` is the envelope that their actions will be told of.
+local configuration, lifecycle, runs = use("configuration"), use("lifecycle"), use("runs")
+local timeline = use("timeline")
+local microsteps = {}
+local row_of, NONE = configuration.row, {}
+
+-- Whether the transition stops the action of this active state.
+function microsteps.cuts(run, transition, name)
+  if transition.targets then
+    return configuration.is_in_domain(row_of(run, name).path, transition)
+  end
+  return transition.interrupt and configuration.holds(run, transition.source, name)
+end
+
+-- The first action that it stops, if there is one.
+function microsteps.first_cut(run, transition)
+  for _, action in ipairs(run.more.actions or NONE) do
+    if microsteps.cuts(run, transition, action.state_name) then
+      return action
+    end
+  end
+end
+
+-- Say that the run has changed, so that its eventless transitions must be tried.
+function microsteps.unsettle(run, cause)
+  run.more.unsettled = run.more.unsettled or { steps = 0, since = run.visit }
+  run.status, run.cause, run.rev = "running", cause, run.rev + 1
+end
+
+-- The state's action is due, and starts once the run has settled.
+function microsteps.owe_action(run, name, cause)
+  local visit = run.more.active[name]
+  local action = { state_name = name, visit = visit, fencing_token = 0, more = { scope = visit } }
+  run.more.actions = use("many").joined(run.more.actions or NONE, { action })
+  run.writes["cause:" .. visit] = cause
+  return action
+end
+
+-- Returns the states whose actions it stopped.
+local function stop_actions(run, envelope, transition)
+  local cut, stopped = microsteps.first_cut(run, transition), {}
+  if cut and not (envelope.own or envelope.eventless) then
+    envelope.remains = envelope.remains or use("interruptions").remains(run, cut)
+  end
+  while cut do
+    stopped[#stopped + 1] = cut.state_name
+    lifecycle.revoke_action(run, envelope.event, cut)
+    cut = microsteps.first_cut(run, transition)
+  end
+  if transition.interrupt and not envelope.own or stopped[1] and envelope.timed then
+    lifecycle.cancel_children(run, function(owner)
+      local row = row_of(run, owner)
+      return not row or owner == transition.source
+        or configuration.is_in_domain(row.path, transition)
+    end)
+  end
+  return stopped
+end
+
+local function move(run, envelope, choice, is_last)
+  local transition, exits, entries, remembered = choice.transition, choice.exits, NONE, nil
+  if transition.targets then
+    remembered = configuration.remember(run, exits)
+    entries = configuration.entries(run, transition)
+  end
+  if transition.job then
+    choice.jobs[#choice.jobs + 1] = use("filled_jobs").on_the_way(run, transition.job)
+  end
+  local noted_move = wire.Move{
+    exited = exits, entered = entries, stopped = choice.stopped, jobs = choice.jobs,
+    eventless = envelope.eventless or false, is_last = is_last, remembered = remembered,
+  }
+  timeline.note(run, { "in", transition.source, wire.Transitioned{
+    target = transition.targets and transition.targets[1] or "", event = envelope.event,
+    name = transition.name or "", envelope = envelope.number or 0, merge = choice.merge or "",
+    payload = choice.noted_payload or envelope.payload, keys = choice.keys or "",
+    changes = choice.changes or false, move = noted_move,
+  } })
+  if transition.targets then
+    configuration.replace(run, exits, entries)
+  end
+  for _, name in ipairs(entries) do
+    lifecycle.pass_through(run, name)
+    if row_of(run, name).action then
+      microsteps.owe_action(run, name, lifecycle.packed_cause(run.cause))
+    end
+  end
+end
+
+-- An `eventless` envelope only names the step, and the cause stays what it was.
+function microsteps.take(run, envelope, choices)
+  microsteps.unsettle(run, envelope.eventless and run.cause or envelope)
+  for position = #choices, 1, -1 do
+    local choice = choices[position]
+    local transition = choice.transition
+    choice.exits = transition.targets and configuration.exits(run, transition) or NONE
+    choice.stopped = stop_actions(run, envelope, transition)
+    choice.jobs = lifecycle.leave(run, choice.exits)
+  end
+  for _, choice in ipairs(choices) do
+    move(run, envelope, choice, choice == choices[#choices])
+  end
+  if runs.row(run).terminal then
+    lifecycle.finish(run, runs.row(run).terminal)
+  end
+end
+
+return microsteps
