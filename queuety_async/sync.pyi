@@ -6,6 +6,7 @@ from typing import Any, Generic, ParamSpec, Self, TypeVar, Unpack
 from msgspec import UnsetType
 
 from queuety_async.app import Queuety
+from queuety_async.jobs.enqueue_options import CallOptions
 from queuety_async.kernel.runs.search import RunFilters
 from queuety_async.machines.builder import MachineBuilder
 from queuety_async.machines.migration import StateMap, Transform
@@ -22,7 +23,6 @@ from queuety_async.model.job_records import (
     WorkerHealth,
     WorkerInfo,
 )
-from queuety_async.model.policy import Options
 from queuety_async.model.records import (
     Artifact,
     Chunk,
@@ -391,15 +391,7 @@ class BlockingJob(Generic[Parameters, Result]):
     def enqueue_many(
         self, calls: Iterable[Mapping[str, Any]]
     ) -> list[BlockingJobHandle[Result]]: ...
-    def with_options(
-        self,
-        *,
-        delay: Duration | None = ...,
-        at: datetime | None = ...,
-        unique: bool | str | None = ...,
-        debounce: Duration | None = ...,
-        **options: Unpack[Options],
-    ) -> Self: ...
+    def with_options(self, **options: Unpack[CallOptions]) -> Self: ...
 
 class BlockingJobHandle(Generic[Result]):
     id: str

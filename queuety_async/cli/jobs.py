@@ -19,7 +19,8 @@ from queuety_async.kernel.partly import Partly
 from queuety_async.model.enums import Priority
 from queuety_async.model.errors import InvalidValue, NotFound, StoreError
 
-_WHY = {"delayed": {"due": "run_at"}, "parked": {"waiting for": "waiting_for"}}
+_WAITS = {"waiting for": "waiting_for"}
+_WHY = {"delayed": {"due": "run_at"}, "parked": _WAITS, "behind": _WAITS}
 
 
 @click.group()

@@ -17,7 +17,8 @@ def queues() -> None:
 async def list_(app: Queuety) -> None:
     """List the queues that have work, had some lately, or are paused."""
     columns: output.Columns = {
-        name: name for name in ("queue", "pending", "running", "delayed", "parked", "dead")
+        name: name
+        for name in ("queue", "pending", "running", "delayed", "parked", "behind", "dead")
     } | {
         "unhandled": lambda each: sum(each.unhandled.values()),
         "oldest s": "oldest_age",

@@ -15,6 +15,7 @@ from typing import (
 
 from queuety_async.jobs import dead_letters, listing, reading
 from queuety_async.jobs.control import control
+from queuety_async.jobs.enqueue_options import JobOptions
 from queuety_async.jobs.filters import JobFilter
 from queuety_async.jobs.handle import JobHandle
 from queuety_async.jobs.handler import JobHandler
@@ -28,7 +29,6 @@ from queuety_async.model.checks import Duration
 from queuety_async.model.enums import JobStatus
 from queuety_async.model.errors import JobNotFound
 from queuety_async.model.job_records import DeadLetterCount, JobInfo
-from queuety_async.model.policy import HandlerOptions
 from queuety_async.model.records import Page
 
 P = ParamSpec("P")
@@ -78,7 +78,7 @@ class JobCalls(Calls):
         *,
         name: str | None = None,
         on_dead: Job[..., Any] | None = None,
-        **options: Unpack[HandlerOptions],
+        **options: Unpack[JobOptions],
     ) -> JobDecorator: ...
 
     def job(
@@ -88,7 +88,7 @@ class JobCalls(Calls):
         *,
         name: str | None = None,
         on_dead: Job[..., Any] | None = None,
-        **options: Unpack[HandlerOptions],
+        **options: Unpack[JobOptions],
     ) -> Any:
         """Declare a job, as `@app.job` or `@app.job(...)`.
 
@@ -190,7 +190,7 @@ class JobCalls(Calls):
         limit: int = 50,
         cursor: str | None = None,
     ) -> Page[JobInfo]:
-        """Jobs that are "pending" in a lane, "delayed", "parked", "processing" or "buried"."""
+        """Those "pending" in a lane, "delayed", "parked", "behind", "processing" or "buried"."""
         place = listing.checked_status(status)
         if place == "buried":
             return await self.dead_letters(queue, handler=handler, limit=limit, cursor=cursor)

@@ -7,7 +7,6 @@ from queuety_async.kernel.runtime import Runtime
 from queuety_async.model import codec
 from queuety_async.model.errors import JobNotFound, WrongStatus
 from queuety_async.store.operations import jobs
-from queuety_async.store.task_names import lane_of
 
 _NEEDS = {
     "cancel": "a pending or processing job can be cancelled",
@@ -27,8 +26,7 @@ async def control(
     spec = reading.spec_of(stored)[1]
     # A retry has all its attempts again, and their numbers go on from the last.
     detail = codec.text(jobs.Detail(reading.detail_of(stored).attempts))
-    lane = lane_of(spec.priority, spec.queue)
-    reply = await jobs.control(shard, job_id, action, lane, spec.key, detail, stamp)
+    reply = await jobs.control(shard, job_id, action, jobs.Terms.of(spec), detail, stamp)
     if reply is None:
         raise JobNotFound(job_id)
     if rival := reply[2]:

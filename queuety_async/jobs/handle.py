@@ -58,7 +58,8 @@ class JobHandle(Generic[Result]):
     def _outcome(self, stored: StoredJob) -> Result:
         name, detail = reading.spec_of(stored)[1].handler, reading.detail_of(stored)
         if stored.status == "cancelled":
-            raise JobCancelled(f"job {name} {self.id!r} was cancelled.")
+            why = ", as it expired before it could start" if stored.entry == "expired" else ""
+            raise JobCancelled(f"job {name} {self.id!r} was cancelled{why}.")
         if stored.status == "buried":
             assert detail.error
             failure = JobFailed(

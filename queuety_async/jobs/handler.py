@@ -7,12 +7,13 @@ from typing import Any
 
 import msgspec
 
+from queuety_async.jobs.enqueue_options import CallOptions, EnqueueOptions, JobOptions, split
 from queuety_async.kernel.filled_jobs import Facts
 from queuety_async.kernel.handlers import signatures
 from queuety_async.kernel.handlers.handler import Runnable, label
 from queuety_async.model import checks, codec, values
 from queuety_async.model.errors import DefinitionError, InvalidValue
-from queuety_async.model.policy import Policy
+from queuety_async.model.policy import Policy, keys_in
 from queuety_async.model.table import FilledJob
 
 _read_names = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
@@ -41,16 +42,27 @@ class JobHandler(Runnable):
         }
         self._arguments_of = f"the arguments of {self.title}"
         self._result_of = f"the result of {self.title}"
-        self.set_policy(options)
-        self.check_templates(self.policy)
+        own, rest = split(options, JobOptions)
+        for name in split(rest, CallOptions)[0]:
+            raise DefinitionError(f"{name} of {self.title} is for one call: use with_options.")
+        self.set_policy(rest)
+        self.enqueue_options = EnqueueOptions().changed(own, self.title)
+        self.check_templates(self.policy, self.enqueue_options)
 
-    def check_templates(self, policy: Policy) -> None:
-        for key in policy.template_keys():
+    def check_templates(self, policy: Policy, options: EnqueueOptions) -> None:
+        named = dict.fromkeys(policy.template_keys(), "a concurrency_group")
+        named |= dict.fromkeys(keys_in(options.ordered_by or ""), "ordered_by")
+        for key, option in named.items():
             if key not in self.parameters:
                 raise DefinitionError(
-                    f"a concurrency_group of {self.title} names {{{key}}}, which is not one of "
+                    f"{option} of {self.title} names {{{key}}}, which is not one of "
                     f"its parameters.{checks.near_match(key, self.parameters)}"
                 )
+
+    def order_of(self, template: str, encoded: str) -> str:
+        """The `ordered_by` key for these arguments, as JSON."""
+        key = template.format_map(self.arguments_form.read(encoded))
+        return codec.quoted(checks.key(key, f"the key that ordered_by={template!r} gives"))
 
     def check_takes(self, facts: Facts, where: str) -> None:
         for name in facts.keys() & self.parameters.keys():

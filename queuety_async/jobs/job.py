@@ -4,13 +4,13 @@ import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from datetime import datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, Unpack, cast
 
 import msgspec
 
 from queuety_async.jobs import bulk
+from queuety_async.jobs.enqueue_options import CallOptions, EnqueueOptions, split
 from queuety_async.jobs.handle import JobHandle
 from queuety_async.jobs.handler import JobHandler
 from queuety_async.kernel.blocking.proxy import Blocking
@@ -18,10 +18,9 @@ from queuety_async.kernel.filled_jobs import Facts
 from queuety_async.kernel.immutable import Immutable
 from queuety_async.kernel.runtime import Runtime
 from queuety_async.model import checks
-from queuety_async.model.checks import Duration
 from queuety_async.model.enums import Priority
 from queuety_async.model.errors import DefinitionError, InvalidValue
-from queuety_async.model.policy import DEFAULT_QUEUE, Options, Policy, check_resources, to_policy
+from queuety_async.model.policy import DEFAULT_QUEUE, Policy, check_resources, to_policy
 from queuety_async.model.table import FilledJob
 from queuety_async.store.operations import jobs
 from queuety_async.store.operations.messages import Effect
@@ -38,20 +37,13 @@ OwnParameters = ParamSpec("OwnParameters")
 Returned = TypeVar("Returned")
 
 
-class Timing(msgspec.Struct, frozen=True):
-    delay_ms: int | None = None
-    at_ms: int | None = None
-    unique: bool | str = False
-    debounce: bool = False
-
-
 class Job(Immutable, Generic[Parameters, Result]):
     def __init__(
         self,
         runtime: Runtime,
         handler: JobHandler,
         overrides: Policy = Policy(),  # noqa: B008
-        timing: Timing = Timing(),  # noqa: B008
+        options: EnqueueOptions | None = None,
     ) -> None:
         super().__init__()
         functools.update_wrapper(cast(Any, self), handler.source, updated=())
@@ -59,58 +51,37 @@ class Job(Immutable, Generic[Parameters, Result]):
         self._runtime = runtime
         self._handler = handler
         self._overrides = overrides
-        self._timing = timing
+        self._options = options or handler.enqueue_options
         policy = overrides.over(handler.policy)
         self.queue = policy.queue or DEFAULT_QUEUE
         self.priority = Priority.NORMAL if policy.priority is None else policy.priority
         self._lane = lane_of(self.priority, self.queue)
         stored = msgspec.structs.replace(overrides, queue=None, priority=None)
         self._stored_policy = None if stored == Policy() else stored
-        self._is_plain = timing == Timing()
-        self._around = self._spec_around(None, None)
+        self._is_plain = self._options == EnqueueOptions()
+        self._around = self._spec_around()
 
     @property
     def sync(self) -> "BlockingJob[Parameters, Result]":
         """The same calls, blocking."""
         return cast("BlockingJob[Parameters, Result]", Blocking(self))
 
-    def with_options(
-        self,
-        *,
-        delay: Duration | None = None,
-        at: datetime | None = None,
-        unique: bool | str | None = None,
-        debounce: Duration | None = None,
-        **options: Unpack[Options],
-    ) -> Self:
+    def with_options(self, **options: Unpack[CallOptions]) -> Self:
         """The same job, enqueued differently.
 
         `unique` is True to compare arguments, or a key: while a job with that key is live,
-        enqueueing returns that one. With `debounce`, each enqueue of a key puts the start off by
-        that long, and the latest arguments are used.
+        enqueueing returns that one. An `idempotency_key` also holds for `idempotent_for`, a day,
+        after its job has ended. With `debounce`, each enqueue of a key puts the start off by that
+        long, and the latest arguments are used.
         """
-        title = self._handler.title
-        overrides = to_policy(options, title).over(self._overrides)
+        title, (own, rest) = self._handler.title, split(options, CallOptions)
+        overrides = to_policy(rest, title).over(self._overrides)
         if callable(overrides.cost):
             raise DefinitionError(f"a cost function for {title} belongs in its @app.job.")
         check_resources(overrides.over(self._handler.policy), title)
-        self._handler.check_templates(overrides)
-        timing = self._timing
-        if [delay, at, debounce].count(None) < 2:
-            raise InvalidValue("give only one of delay, at and debounce.")
-        if at is not None:
-            if not isinstance(at, datetime) or at.utcoffset() is None:
-                raise InvalidValue("at= takes a datetime with a time zone.")
-            timing = Timing(at_ms=-int(-at.timestamp() * 1000 // 1), unique=timing.unique)
-        elif delay is not None:
-            timing = Timing(checks.milliseconds(delay, "delay"), unique=timing.unique)
-        elif debounce is not None:
-            pause = checks.milliseconds(debounce, "debounce", least=1)
-            timing = Timing(pause, unique=timing.unique, debounce=True)
-        if unique is not None:
-            key = unique if isinstance(unique, bool) else checks.key(unique, "unique")
-            timing = msgspec.structs.replace(timing, unique=key)
-        derived = type(self)(self._runtime, self._handler, overrides, timing)
+        changed = self._options.changed(own, title)
+        self._handler.check_templates(overrides, changed)
+        derived = type(self)(self._runtime, self._handler, overrides, changed)
         derived._came_from(self)
         return derived
 
@@ -185,21 +156,23 @@ class Job(Immutable, Generic[Parameters, Result]):
         shard, job_id, job = self._plan(store, store.next_shard(), arguments)
         return JobHandle(self._runtime, (await jobs.enqueue(shard, self._lane, [job_id, job]))[0])
 
-    def _spec_around(self, key: str | None, carrier: str | None) -> tuple[str, str]:
+    def _spec_around(self, *later: Any) -> tuple[str, str]:
         return jobs.spec_around_arguments(
-            self.name, self.queue, self.priority, self._stored_policy, key, carrier
+            self.name, self.queue, self.priority, self._stored_policy, *later
         )
 
-    def _spec(self, arguments: str, key: str | None = None) -> str:
+    def _spec(self, arguments: str) -> str:
         carrier = self._runtime.carrier()
-        before, after = self._spec_around(key, carrier) if key or carrier else self._around
+        before, after = self._spec_around(None, carrier) if carrier else self._around
         return before + arguments + after
 
     def _key(self, arguments: str) -> str | None:
-        unique = self._timing.unique
-        if isinstance(unique, str):
-            return f"{self.name}\n={unique}"
-        if not (unique or self._timing.debounce):
+        options = self._options
+        if options.idempotency_key:
+            return f"{self.name}\n!{options.idempotency_key}"
+        if isinstance(options.unique, str):
+            return f"{self.name}\n={options.unique}"
+        if not (options.unique or options.debounce):
             return None
         return f"{self.name}\n#{self._handler.fingerprint(arguments)}"
 
@@ -207,11 +180,28 @@ class Job(Immutable, Generic[Parameters, Result]):
         self, store: Store | None, shard: Shard, arguments: str
     ) -> tuple[Shard, str, jobs.Job]:
         """A key decides the shard; otherwise it is the one given."""
-        key, timing = self._key(arguments), self._timing
-        if key and store:
-            shard = store.shard_for_key(key)
-        spec = self._spec(arguments, key)
-        job = jobs.Job(spec, self._lane, timing.delay_ms, timing.at_ms, key, timing.debounce)
+        key, options = self._key(arguments), self._options
+        order = options.ordered_by and self._handler.order_of(options.ordered_by, arguments)
+        if order and key:
+            # It is on the shard of its order, where jobs of most other orders could not see it.
+            key = f"{order}\n{key}"
+        if store and (place := order or key):
+            shard = store.shard_for_key(place)
+        keep_ms, expires = options.keep_ms, bool(options.expires or options.expires_at)
+        before, after = self._spec_around(key, self._runtime.carrier(), order, keep_ms, expires)
+        job = jobs.Job(
+            spec=before + arguments + after,
+            lane=self._lane,
+            key=key,
+            order=order,
+            keep_ms=keep_ms,
+            expires=expires,
+            expires_in_ms=options.expires,
+            expires_at_ms=options.expires_at,
+            delay_ms=options.debounce or options.delay,
+            at_ms=options.at,
+            debounce=bool(options.debounce),
+        )
         return shard, shard.new_id(), job
 
     def _effect(self, shard: Shard, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Effect:
@@ -221,7 +211,7 @@ class Job(Immutable, Generic[Parameters, Result]):
     def _filled(self, where: str, facts: Facts) -> FilledJob:
         self._unused = False
         if not self._is_plain:
-            raise DefinitionError(f"a job in {where} cannot have delay, at, unique or debounce.")
+            raise DefinitionError(f"a job in {where} cannot have {self._options.given[0]}.")
         self._handler.check_takes(facts, where)
         arguments = tuple(self._handler.parameters)
         return FilledJob(self.name, self.queue, self.priority, arguments, self._stored_policy)

@@ -22,7 +22,7 @@ from queuety_async.store.operations.job_lists import MOST_ITEMS, Place, Position
 from queuety_async.store.shard import Shard
 from queuety_async.store.task_names import run_task
 
-STATUSES: Final = ("pending", "delayed", "parked", "processing", "buried")
+STATUSES: Final = ("pending", "delayed", "parked", "behind", "processing", "buried")
 _read_cursor = msgspec.msgpack.Decoder(
     tuple[str, tuple[Annotated[float, msgspec.Meta(ge=-1e18, le=1e18)], str]]
 ).decode
@@ -111,7 +111,7 @@ async def work(
         stored = await jobs.read(shard, job_id)
         if stored and stored.status == place:
             # For a job in a lane, the reason would take several calls.
-            is_held = place in ("delayed", "parked")
+            is_held = place in ("delayed", "parked", "behind")
             why = await reading.waiting_for(runtime, shard, job_id, stored) if is_held else None
             info = reading.to_info(job_id, stored, why)
             found[job_id] = position, msgspec.structs.replace(info, cursor=_cursor(place, position))

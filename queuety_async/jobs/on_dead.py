@@ -50,5 +50,5 @@ def effects(
     given |= {"job_id": job_id, "job_name": handler.name, "error": error}
     arguments = codec.unlimited_text({name: given[name] for name in job.arguments if name in given})
     before, after = jobs.spec_around_arguments(job.handler, job.queue, job.priority, job.policy)
-    follower = jobs.Job(before + arguments + after, lane_of(job.priority, job.queue))
+    follower = jobs.Job(spec=before + arguments + after, lane=lane_of(job.priority, job.queue))
     return [Effect("enqueue", ids.made_by(job_id, shard.new_id(), is_job=True), follower)]

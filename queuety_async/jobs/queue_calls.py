@@ -47,6 +47,7 @@ class _Totals:
             oldest_age=self.oldest_ms / 1000 if self.oldest_ms >= 0 else None,
             paused=self.paused,
             stuck=self.counts["stuck"],
+            behind=self.counts["behind"],
         )
 
 
@@ -64,7 +65,7 @@ async def _add_shard(shard: Shard, only: str | None, totals: dict[str, _Totals])
         of(lane.queue).add_lane(lane, figures)
     for name, count in counted.items():
         place, queue, *_ = name.split("\n")
-        if place in ("delayed", "parked", "dead"):
+        if place in ("delayed", "parked", "behind", "dead"):
             of(queue).counts[place] += count
     for queue in paused:
         of(queue).paused = True

@@ -1,5 +1,7 @@
 """Read stored jobs, and present them."""
 
+from typing import Any
+
 import msgspec
 
 from queuety_async.kernel.runs import stalls
@@ -16,7 +18,8 @@ from queuety_async.store.operations.runs import PlacedTask
 from queuety_async.store.shard import Shard
 from queuety_async.store.task_names import lane_of
 
-_WAITING = ("pending", "delayed", "parked")
+_WAITING = ("pending", "delayed", "parked", "behind")
+_EXPIRED = {"message": "it expired before it could start", "class": "Expired", "trace": ""}
 
 
 def shard_of(runtime: Runtime, job_id: str) -> Shard:
@@ -47,6 +50,10 @@ def detail_of(stored: StoredJob) -> Detail:
     return jobs.read_detail(stored.detail) if stored.detail else Detail()
 
 
+def error_of(stored: StoredJob, detail: Detail) -> dict[str, Any] | None:
+    return dict(_EXPIRED) if stored.entry == "expired" else detail.error
+
+
 def status_of(stored_status: str) -> JobStatus:
     return JobStatus.PENDING if stored_status in _WAITING else JobStatus(stored_status)
 
@@ -56,6 +63,8 @@ def to_info(job_id: str, stored: StoredJob, waiting_for: str | None = None) -> J
     report, progress = detail.report or {}, codec.decode(stored.progress)
     # As exact as the index, so that `until=updated_at` ends with this dead letter.
     buried_at = index.stamp_moment(stored.entry) if stored.status == "buried" else None
+    is_running = stored.status == "processing" or stored.entry == "running"
+    error = error_of(stored, detail)
     return JobInfo(
         id=job_id,
         handler=spec.handler,
@@ -63,10 +72,10 @@ def to_info(job_id: str, stored: StoredJob, waiting_for: str | None = None) -> J
         priority=spec.priority,
         status=status_of(stored.status),
         arguments=codec.decode(spec.arguments),
-        attempts=detail.attempts + (stored.status == "processing"),
+        attempts=detail.attempts + is_running,
         result=codec.decode(detail.result),
-        error=detail.error,
-        error_message=detail.error["message"] if detail.error else None,
+        error=error,
+        error_message=error["message"] if error else None,
         progress=report.get("progress") if progress is None else progress,
         logs=report.get("logs", []),
         duration_ms=None if detail.duration_us is None else detail.duration_us / 1000,
@@ -83,6 +92,8 @@ async def waiting_for(runtime: Runtime, shard: Shard, job_id: str, job: StoredJo
         return None
     due_ms = int(job.entry) if job.status == "delayed" else None
     spec = spec_of(job)[1]
+    if job.status == "behind":
+        return f"the earlier jobs that are ordered by {spec.order}"
     # A job records its lane only once it has moved.
     task = PlacedTask(job.lane or lane_of(spec.priority, spec.queue), job_id, job.status, due_ms)
     wait = await stalls.of_task(runtime.store, shard, task, is_retry=bool(job.detail))

@@ -146,8 +146,7 @@ class ScheduleCalls(Calls):
         values = dict(values or {})
         try:
             if isinstance(target, Job):
-                target._encode((), values)
-                keyed, own_name = target._timing.unique or target._timing.debounce, target.name
+                keyed, own_name = bool(target._key(target._encode((), values))), target.name
             elif hasattr(target, "_plan"):
                 keyed, own_name = bool(target._plan(values).key), target.build().name
             else:

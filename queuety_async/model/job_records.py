@@ -47,7 +47,8 @@ class QueueStats(Returned, frozen=True):
 
     `depth` is by lane. `resumed` is work that goes before all lanes, back from a budget or a
     lost worker. `unhandled` is by the handlers that the work is waiting for a worker to have.
-    `stuck` handlers have run on past their timeouts, and each holds a slot.
+    `stuck` handlers have run on past their timeouts, and each holds a slot. Jobs that are
+    `behind` wait for an earlier one with their `ordered_by` key.
     """
 
     queue: str
@@ -61,6 +62,7 @@ class QueueStats(Returned, frozen=True):
     oldest_age: float | None
     paused: bool
     stuck: int
+    behind: int = 0
 
     @property
     def pending(self) -> int:

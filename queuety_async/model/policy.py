@@ -78,7 +78,7 @@ class Policy(msgspec.Struct, frozen=True, omit_defaults=True):
         return {name: value for name, value in options.items() if value is not None}
 
     def template_keys(self) -> list[str]:
-        return [key for group in self.groups or () for key in _keys_in(group)]
+        return [key for group in self.groups or () for key in keys_in(group)]
 
     def retry_delay_ms(self, failures: int, jitter: float) -> int:
         """The pause after that many failed attempts. `jitter` is a random number in [0, 1)."""
@@ -106,12 +106,12 @@ def queue_budget(queue: str) -> str:
     return f"queue:{queue}"
 
 
-def _keys_in(template: str) -> list[str]:
+def keys_in(template: str) -> list[str]:
     return [key for _, key, _, _ in string.Formatter().parse(template) if key is not None]
 
 
-def _group(template: object, owner: str) -> str:
-    checked = checks.name(template, f"a concurrency_group of {owner}", DefinitionError)
+def checked_template(template: object, owner: str, option: str = "concurrency_group") -> str:
+    checked = checks.name(template, f"the {option} of {owner}", DefinitionError)
     try:
         plain = all(
             key is None or (key.isidentifier() and not (style or conversion))
@@ -121,7 +121,7 @@ def _group(template: object, owner: str) -> str:
         plain = False
     if not plain:
         raise DefinitionError(
-            f"the concurrency_group {checked!r} of {owner} is not a valid template. Name a key in "
+            f"the {option} {checked!r} of {owner} is not a valid template. Name a key in "
             "braces, as in 'tenant:{tenant_id}', and write a literal brace twice."
         )
     return checked
@@ -178,7 +178,7 @@ def to_policy(options: Mapping[str, Any], owner: str) -> Policy:
                 chosen["timeout_ms"] = checks.milliseconds(value, what, error, least=1)
             case "concurrency_group":
                 several = value if isinstance(value, list | tuple) else [value]
-                chosen["groups"] = tuple(_group(group, owner) for group in several)
+                chosen["groups"] = tuple(checked_template(group, owner) for group in several)
             case "concurrency_limit":
                 chosen["limit"] = _each(value, lambda n: checks.count(n, what, error))  # noqa: B023
             case "cost_units" if callable(value):

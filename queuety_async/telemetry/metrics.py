@@ -46,7 +46,7 @@ def _gauge(name: str, summary: str, labels: Sequence[str], rows: Iterable[Sequen
 
 
 def _queue_gauges(queues: Sequence[QueueStats]) -> Iterator[Metric]:
-    places = ("pending", "running", "delayed", "parked", "dead", "stuck")
+    places = ("pending", "running", "delayed", "parked", "behind", "dead", "stuck")
     work = [(each.queue, place, getattr(each, place)) for each in queues for place in places]
     work += [(each.queue, "unhandled", sum(each.unhandled.values())) for each in queues]
     yield _gauge("queue_work", "Jobs and actions, by where they are.", ["queue", "status"], work)

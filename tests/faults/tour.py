@@ -29,6 +29,11 @@ async def _jobs(h):
     async def plain() -> None:
         pass
 
+    @app.job
+    async def cancels_itself(ctx) -> None:
+        await app.cancel_job(ctx.run_id)
+        await asyncio.Future()
+
     await plain.enqueue_many([{}] * 40)
     await app.pause_queue("plain")
     await app.missing_handlers()
@@ -37,6 +42,11 @@ async def _jobs(h):
     await plain.with_options(unique=True).enqueue()
     await plain.with_options(debounce=1, unique="later").enqueue()
     await app.list_jobs(status="delayed")
+    bound = plain.with_options(ordered_by="one", expires=5)
+    ordered = [await bound.with_options(idempotency_key=key).enqueue() for key in "abc"]
+    await app.list_jobs(status="behind")
+    await ordered[1].cancel()
+    await cancels_itself.with_options(ordered_by="one").enqueue()
     await (await plain.with_options(delay=100).enqueue()).cancel()
     await (await varied.enqueue()).result(timeout=20)
     failing = await varied.enqueue(fail=True)

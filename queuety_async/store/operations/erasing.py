@@ -46,13 +46,12 @@ async def erase_belongings(shard: Shard, run_ids: Sequence[str]) -> bool:
 
 
 async def _erase_belonging(shard: Shard, identifier: str) -> None:
-    lane, key = lane_of(0, ""), None
+    terms = jobs.Terms(lane=lane_of(0, ""))
     if stored := await jobs.read(shard, identifier):
         with contextlib.suppress(ValueError):
-            spec = jobs.read_spec(stored.spec)[1]
-            lane, key = lane_of(spec.priority, spec.queue), spec.key
-    keys, lanes = (shard.keys.side(identifier),), (lane, lane.at(FRONT))
-    await shard.call(_ERASE, (identifier, lane, key), keys, lanes)
+            terms = jobs.Terms.of(jobs.read_spec(stored.spec)[1])
+    keys, lanes = (shard.keys.side(identifier),), (terms.lane, terms.lane.at(FRONT))
+    await shard.call(_ERASE, (identifier, terms), keys, lanes)
 
 
 async def forget_replies(shard: Shard, run_ids: Sequence[str]) -> None:

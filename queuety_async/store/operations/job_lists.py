@@ -10,11 +10,11 @@ from typing import Literal, NamedTuple, TypeAlias
 import msgspec
 
 from queuety_async.store.operations import budgets, index, queues, upkeep
-from queuety_async.store.shard import Shard
+from queuety_async.store.shard import TEXTS, Shard
 from queuety_async.store.task_names import FRONT, Lane
 from queuety_async.store.transport.batch import Access, Operation
 
-Place: TypeAlias = Literal["pending", "processing", "delayed", "parked"]
+Place: TypeAlias = Literal["pending", "processing", "delayed", "parked", "behind"]
 # It orders the tasks of one place across lanes and shards, and no two share one.
 Position: TypeAlias = tuple[float, str]
 
@@ -131,6 +131,19 @@ async def _read_wait_queues(
     return Stretch([each for each in refs if each[0][1].partition("\n")[0] in names], reached)
 
 
+async def _read_ordered(
+    shard: Shard, queue: str | None, after: Position | None, count: int
+) -> Stretch:
+    """`order.lua` makes these members."""
+    start = max(after[1] if after else "", "order\n")
+    members = await shard.read(
+        TEXTS, "ZRANGE", "index", f"({start}", "(order\n~", "BYLEX", "LIMIT", 0, count
+    )
+    parts = ((each, each.split("\n")) for each in members)
+    refs = [((0.0, at), it[-1]) for at, it in parts if queue in (None, Lane(it[-2]).queue)]
+    return Stretch(refs, (0, members[-1]) if len(members) == count else None)
+
+
 async def _has_held_format_1(shard: Shard) -> bool:
     layout = await shard.field("meta", "layout") or ""
     return (await shard.field("meta", "first_layout") or layout).startswith("1/")
@@ -148,6 +161,8 @@ async def sources(
     if place == "parked":
         # The first shard's wait queues are in order, which each shard's `parked` is not.
         return [partial(_read_sorted, shard, "lines", queue)] if shard.number == 0 else []
+    if place == "behind":
+        return [partial(_read_ordered, shard, queue)]
     if place == "delayed":
         counted = (name.partition("\n") for name in await index.counts(shard))
         if not any(kind == place and queue in (None, name) for kind, _, name in counted):

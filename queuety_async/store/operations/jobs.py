@@ -4,7 +4,7 @@ import contextlib
 import re
 from asyncio import Future
 from collections.abc import AsyncIterator
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 import msgspec
 
@@ -14,7 +14,7 @@ from queuety_async.model.policy import Policy
 from queuety_async.store.operations import effects
 from queuety_async.store.operations.messages import Effect, Fenced
 from queuety_async.store.shard import Shard
-from queuety_async.store.task_names import FRONT, Lane
+from queuety_async.store.task_names import FRONT, Lane, lane_of
 from queuety_async.store.transport.batch import FULL, Access, Operation
 
 # The stored statuses of a job that will not run again by itself.
@@ -31,6 +31,35 @@ class Spec(msgspec.Struct, array_like=True, gc=False):
     policy: Policy | None = None
     key: str | None = None
     carrier: str | None = None
+    order: str | None = None
+    keep_ms: int | None = None
+    expires: bool = False
+
+
+class Terms(msgspec.Struct, omit_defaults=True, kw_only=True):
+    """What Lua must know of a spec: the job's own lane, and the keys and times that bind it.
+
+    `key` is what it has claimed, and with `keep_ms` holds for that long after its end. `order` is
+    its `ordered_by` key, as JSON.
+    """
+
+    lane: Lane
+    key: str | None = None
+    order: str | None = None
+    keep_ms: int | None = None
+    expires: bool = False
+
+    @classmethod
+    def of(cls, spec: Spec, **more: Any) -> Self:
+        lane = lane_of(spec.priority, spec.queue)
+        return cls(
+            lane=lane,
+            key=spec.key,
+            order=spec.order,
+            keep_ms=spec.keep_ms,
+            expires=spec.expires,
+            **more,
+        )
 
 
 class Detail(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
@@ -44,30 +73,28 @@ class Detail(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     report: dict[str, Any] | None = None
 
 
-class Job(msgspec.Struct, omit_defaults=True):
+class Job(Terms, kw_only=True):
     """A job to add (`jobs.lua`)."""
 
     spec: str
-    lane: str
     delay_ms: int | None = None
     at_ms: int | None = None
-    key: str | None = None
     debounce: bool = False
+    expires_in_ms: int | None = None
+    expires_at_ms: int | None = None
 
 
-class Ending(msgspec.Struct, omit_defaults=True):
+class Ending(Terms, kw_only=True):
     """See `finish_job.lua`."""
 
     status: Literal["completed", "buried", "delayed"]
     detail: str
-    lane: str
-    key: str | None = None
     delay_ms: int | None = None
     effects: list[Effect] | None = None
 
 
 class StoredJob(msgspec.Struct, array_like=True):
-    """While the job is delayed, `entry` is its due time."""
+    """`entry` is a delayed job's due time; for a cancelled one, see `control_job.lua`."""
 
     spec: msgspec.Raw
     status: str
@@ -86,6 +113,9 @@ _ENQUEUE_DUE = Operation[bool]("enqueue_jobs", bool, Access.ADDS_WORK)
 _ENQUEUE = Operation[list[str]]("enqueue_timed", list[str], Access.ADDS_WORK)
 _SPEC = Operation[msgspec.Raw]("command", msgspec.Raw, Access.READS, retries_forever=True)
 _COMPLETE = Operation[bool]("complete_jobs", bool, retries_forever=True)
+_COMPLETE_ORDERED = Operation[bool]("complete_jobs", bool, routes=True, retries_forever=True)
+_START = Operation[Fenced]("start_job", Fenced, routes=True, retries_forever=True)
+_LEAVE = Operation[bool]("leave_cancelled", bool, routes=True, retries_forever=True)
 _FINISH = Operation[Fenced]("finish_job", Fenced, routes=True, retries_forever=True)
 _RECORD = Operation[Fenced]("record_job", Fenced, retries_forever=True)
 _READ = Operation[StoredJob | None]("read_job", StoredJob | None, Access.READS)
@@ -102,12 +132,11 @@ def spec_around_arguments(
     queue: str,
     priority: Priority,
     policy: Policy | None,
-    key: str | None = None,
-    carrier: str | None = None,
+    *later: Any,
 ) -> tuple[str, str]:
-    """The JSON of a `Spec` before and after its arguments."""
-    rest: list[Any] = [policy, key, carrier]
-    while rest and rest[-1] is None:
+    """The JSON of a `Spec` before and after its arguments. `later` are the fields that follow."""
+    rest: list[Any] = [policy, *later]
+    while rest and not rest[-1]:
         rest.pop()
     before = codec.text([handler, queue, priority])[:-1] + ","
     return before, "," + codec.text(rest)[1:] if rest else "]"
@@ -140,7 +169,20 @@ def enqueue(shard: Shard, lane: str, ids_and_jobs: list[str | Job]) -> Future[li
 
 def complete(shard: Shard, token: str, lane: str, entry: str, job_id: str, detail: str) -> None:
     """Nobody waits for the reply: a worker learns of a lost lease from its next claim."""
-    shard.batcher.merge(_COMPLETE, (token, lane), (entry, job_id, detail), len(detail), lane)
+    shard.batcher.merge(_COMPLETE, (token, lane, False), (entry, job_id, detail), len(detail), lane)
+
+
+def complete_ordered(shard: Shard, token: str, lane: str, *item: str) -> None:
+    """`item` is as for `complete`, and then the job's key of order."""
+    shard.batcher.merge(_COMPLETE_ORDERED, (token, lane, True), item, sum(map(len, item)), lane)
+
+
+def start(shard: Shard, token: str, job_id: str, terms: Terms) -> Future[Fenced]:
+    return shard.call(_START, (token, job_id, terms), lanes=(terms.lane,))
+
+
+def leave_cancelled(shard: Shard, job_id: str, terms: Terms, detail: str | None) -> Future[bool]:
+    return shard.call(_LEAVE, (job_id, terms, detail), lanes=(terms.lane,))
 
 
 def finish(
@@ -148,7 +190,9 @@ def finish(
 ) -> Future[Fenced]:
     keys, lanes = effects.declare(shard, ending.effects or ())
     keys.append(shard.keys.side(job_id))
-    return shard.call(_FINISH, (token, lane, entry, job_id, ending), keys, (lane, *lanes))
+    return shard.call(
+        _FINISH, (token, lane, entry, job_id, ending), keys, (lane, ending.lane, *lanes)
+    )
 
 
 def record(shard: Shard, token: str, job_id: str, field: str, json: str) -> Future[Fenced]:
@@ -182,11 +226,10 @@ def control(
     shard: Shard,
     job_id: str,
     action: Literal["cancel", "retry", "purge"],
-    lane: Lane,
-    key: str | None,
+    terms: Terms,
     detail: str = "",
     stamp: str | None = None,
 ) -> Future[tuple[bool, str, str] | None]:
-    arguments = (job_id, action, stamp, lane, key, detail)
-    lanes = (lane, lane.at(FRONT))
+    arguments = (job_id, action, stamp, terms, detail)
+    lanes = (terms.lane, terms.lane.at(FRONT))
     return shard.call(_CONTROL, arguments, (shard.keys.side(job_id),), lanes)

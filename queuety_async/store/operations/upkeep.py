@@ -17,6 +17,7 @@ from queuety_async.store.transport.batch import Access, Operation
 from queuety_async.store.transport.transport import REMEMBERED_SECONDS
 
 _LANES_A_SWEEP = 200
+_WITH_LANES = ("task\n", "expiry\n")
 
 
 class Relayed(msgspec.Struct, array_like=True):
@@ -74,11 +75,12 @@ def fire(shard: Shard, member: str) -> Future[bool]:
 
 
 def fire_for_jobs(shard: Shard, members: list[str]) -> Future[bool]:
-    return shard.call(_FIRE, (members,), lanes=_lanes_in(members))
+    kept = (member.split("\n")[2] for member in members if member.startswith("kept\n"))
+    return shard.call(_FIRE, (members,), [*map(shard.keys.side, kept)], _lanes_in(members))
 
 
 def _lanes_in(members: list[str]) -> set[str]:
-    return {member.split("\n")[1] for member in members if member.startswith("task\n")}
+    return {member.split("\n")[1] for member in members if member.startswith(_WITH_LANES)}
 
 
 def relay(target: Shard, source: Shard, effect: Relayed, previous: str) -> Future[bool]:

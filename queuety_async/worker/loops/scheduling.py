@@ -90,7 +90,7 @@ class Scheduler:
     async def _must_wait(self, schedule: Schedule, shard: Shard, last: str) -> bool:
         if schedule.overlap is Overlap.ALLOW:
             return False
-        if job := await jobs.read(shard, last):
+        if job := await jobs.read(self._core.store.shard_of(last) or shard, last):
             return job.status not in jobs.ENDED
         run = await runs.read(shard, last, with_state=False)
         return run is not None and not run[0].has_ended

@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from queuety_async.jobs import on_dead
 from queuety_async.jobs.handler import JobHandler
@@ -17,8 +18,8 @@ from queuety_async.model.errors import InvalidValue
 from queuety_async.model.logs import log
 from queuety_async.model.policy import Policy
 from queuety_async.store.operations import jobs, runs
-from queuety_async.store.operations.jobs import Detail, Ending, Spec
-from queuety_async.store.task_names import lane_of
+from queuety_async.store.operations.jobs import Detail, Ending, Spec, Terms
+from queuety_async.store.operations.messages import Committed, Stale
 from queuety_async.worker.tasks.attempt import Work
 
 # Nobody hears the outcome of a shared operation, and a server may refuse a large one.
@@ -41,16 +42,20 @@ class JobWork(Work):
     _has_recorded = False
 
     async def perform(self) -> None:
-        if self.stored_detail == "stale":
-            return await self.drop()
+        is_stale = self.stored_detail == "stale"
         if self.stored_spec is None:
             self.stored_spec = await jobs.spec_of(self.shard, self.ref)
         try:
             self._spec = spec = jobs.read_spec(self.stored_spec)[1]
-            if self.stored_detail:
+            if self.stored_detail and not is_stale:
                 self._earlier = jobs.read_detail(self.stored_detail)
         except ValueError as error:
-            return await self._bury_damaged(error)
+            return await (super().drop() if is_stale else self._bury_damaged(error))
+        if is_stale:
+            return await self.drop()
+        if spec.order or spec.expires:
+            self.is_exclusive = bool(spec.order)
+            self.asks_to_start = spec.expires and not self.stored_detail
         handler = self.core.runtime.registry.find("job", spec.handler, JobHandler)
         if handler is None:
             return await self.leave_for_another_worker([label("job", spec.handler)])
@@ -64,7 +69,7 @@ class JobWork(Work):
     async def _bury_damaged(self, error: ValueError) -> None:
         if self.stored_spec == _NO_SPEC:
             log.warning("entry_without_job_dropped", lane=self.lane, entry=self.entry)
-            return await self.drop()
+            return await super().drop()
         damage = failures.describe(InvalidValue(f"the stored job cannot be decoded: {error}"))
         log.error("job_undecodable", id=self.ref, error=str(error))
         detail, spec = codec.text(Detail(error=damage)), getattr(self, "_spec", None)
@@ -72,8 +77,33 @@ class JobWork(Work):
         handler = self.core.runtime.registry.find("job", name, JobHandler)
         effects = on_dead.effects(self.shard, self.ref, handler, spec, damage)
         await self.leave_wait_queues()
+        buried: dict[str, Any] = {"status": "buried", "detail": detail, "effects": effects}
         lane = self.own_lane.needing(())
-        return await self._finish(Ending("buried", detail, lane, effects=effects))
+        return await self._finish(
+            Ending.of(spec, **buried) if spec else Ending(lane=lane, **buried)
+        )
+
+    async def may_start(self) -> bool:
+        reply = await jobs.start(self.shard, self.token, self.ref, Terms.of(self._spec))
+        self.notice(reply)
+        if type(reply) is Stale:
+            await self.drop()
+        return type(reply) is Committed
+
+    async def drop(self) -> None:
+        await self._leave_cancelled()
+        await super().drop()
+
+    async def _leave_cancelled(self) -> None:
+        """A job that was cancelled keeps what its attempts left behind."""
+        detail = self._earlier
+        if self._began_ns:
+            report = (self.outputs and self.outputs.report) or detail.report
+            detail = replace(
+                detail, attempts=self.number, duration_us=self.duration_us, report=report
+            )
+        stored = None if self.stored_detail == "stale" else codec.unlimited_text(detail)
+        await jobs.leave_cancelled(self.shard, self.ref, Terms.of(self._spec), stored)
 
     def make_arguments(self) -> dict[str, Any]:
         try:
@@ -124,12 +154,13 @@ class JobWork(Work):
 
     def _ending(self, status: Any, detail: Detail, **more: Any) -> Ending:
         detail.report = (self.outputs.report or None) if self.outputs else None
-        lane = lane_of(self._spec.priority, self._spec.queue)
-        return Ending(status, codec.unlimited_text(detail), lane, self._spec.key, **more)
+        return Ending.of(self._spec, status=status, detail=codec.unlimited_text(detail), **more)
 
     async def _finish(self, ending: Ending) -> None:
         place = (self.lane, self.entry, self.ref)
-        self.notice(await jobs.finish(self.shard, self.token, *place, ending))
+        self.notice(reply := await jobs.finish(self.shard, self.token, *place, ending))
+        if type(reply) is Stale and self._began_ns:
+            await self._leave_cancelled()
 
     async def succeed(self, result: Any) -> None:
         encoded, outputs = self.handler.encode_result(result), self.outputs
@@ -140,12 +171,15 @@ class JobWork(Work):
             return await self._finish(self._ending("completed", detail, effects=self.effects()))
         # With nothing to clean up, it shares one operation with the others that just ended.
         plain = f"[1,{self.duration_us},{encoded}]"
+        if order := self._spec.order:
+            item = (self.entry, self.ref, plain, order)
+            return jobs.complete_ordered(self.shard, self.token, self.lane, *item)
         return jobs.complete(self.shard, self.token, self.lane, self.entry, self.ref, plain)
 
     async def fail(self, error: dict[str, str] | None, delay_ms: int | None) -> None:
         detail = Detail(self.number, self.duration_us, failures=self.failures + 1, error=error)
         if error is None:
-            detail = msgspec.structs.replace(self._earlier, attempts=self.number - 1)
+            detail = replace(self._earlier, attempts=self.number - 1)
         if delay_ms is not None:
             return await self._finish(self._ending("delayed", detail, delay_ms=delay_ms))
         effects = on_dead.effects(self.shard, self.ref, self.handler, self._spec, error)

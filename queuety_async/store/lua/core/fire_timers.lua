@@ -36,6 +36,15 @@ function kinds.jobs(subject)
   use("jobs").delete(ids)
 end
 
+function kinds.expiry(subject)
+  local id, terms = use("job_timers").parse(subject)
+  use("control_job")(id, "expire", nil, terms)
+end
+
+function kinds.kept(subject)
+  use("jobs").stop_keeping(use("job_timers").parse(subject))
+end
+
 function kinds.budget(name)
   use("budgets").change(name)
   use("waiters").serve(name)

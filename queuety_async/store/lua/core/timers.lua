@@ -5,9 +5,12 @@
 local batch, hints = use("batch"), use("hints")
 local timers = {}
 local added = 0
+-- By how their kinds begin.
+local OF_JOBS = { ["jobs\n"] = true, ["kept\n"] = true, expir = true }
 
 local function key_of(member)
-  local of_jobs = string.find(member, "^task\n[^\n]*\n[^/\n]*\n") or string.find(member, "^jobs\n")
+  local of_jobs = string.find(member, "^task\n[^\n]*\n[^/\n]*\n")
+    or OF_JOBS[string.sub(member, 1, 5)]
   return of_jobs and keys.job_timers or keys.timers
 end
 

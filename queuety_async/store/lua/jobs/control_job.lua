@@ -1,6 +1,6 @@
--- Cancel a live job, or retry or purge a dead letter.
+-- Cancel or expire a live job, or retry or purge a dead letter.
 --
--- `lane` is the job's own, and `key` the one that it claims. A retry sets a new `detail`.
+-- `terms` are the job's. A retry sets a new `detail`, and goes to the end of its order.
 -- With `stamp`, a dead letter counts only if it has not been retried since it got that one.
 --
 -- Reply  {whether it was done, the status that it had, "" or the live job whose key keeps it
@@ -20,29 +20,48 @@ local function withdraw(id, state, own_lane)
     and redis.call("XDEL", lanes.key(lane), entry) == 1
 end
 
-function controls.cancel(id, state, lane, key)
-  job_states.write(id, "cancelled", lane, nil, state.detail)
-  if not (state.status == "pending" and withdraw(id, state, lane)) then
+-- The entry of a cancelled job is "expired", or "running" until its worker lets go of it
+-- (leave_cancelled.lua). Until then, the next job of its order waits.
+local function cancel(id, state, terms, entry)
+  job_states.write(id, "cancelled", terms.lane, entry, state.detail)
+  if state.status == "behind" then
+    use("order").withdraw(terms.order, id, state)
+  elseif not (state.status == "pending" and withdraw(id, state, terms.lane)) then
     tasks.revoke(state.lane, id)
   end
-  jobs.release_key(id, key)
-  jobs.ended(id)
-  redis.call("UNLINK", jobs.side_key(id))
+  if terms.order and entry ~= "running" then
+    use("order").leave(terms.order, id)
+  end
+  jobs.ended(id, "cancelled", terms)
 end
 
-function controls.retry(id, state, lane, key, detail)
-  if key and redis.call("HSETNX", keys.job_keys, key, id) == 0 then
-    return redis.call("HGET", keys.job_keys, key)
+function controls.cancel(id, state, terms)
+  cancel(id, state, terms, state.status == "processing" and "running" or nil)
+end
+
+function controls.expire(id, state, terms)
+  cancel(id, state, terms, "expired")
+end
+
+function controls.retry(id, state, terms, detail)
+  if terms.key and redis.call("HSETNX", keys.job_keys, terms.key, id) == 0 then
+    local holder = redis.call("HGET", keys.job_keys, terms.key)
+    if holder ~= id then
+      return holder
+    end
   end
   jobs.unbury(id, state)
-  job_states.write(id, "pending", lane, nil, detail)
-  tasks.push(lane, id)
+  job_states.write(id, "pending", terms.lane, nil, detail)
+  if terms.order then
+    use("order").join(terms.order, terms.lane, id, detail)
+  else
+    tasks.push(terms.lane, id)
+  end
 end
 
-function controls.purge(id, state)
+function controls.purge(id, state, terms)
   jobs.unbury(id, state)
-  jobs.delete({ id })
-  redis.call("UNLINK", jobs.side_key(id))
+  jobs.erase(id, terms)
 end
 
 return function(id, control, stamp, ...)
@@ -51,7 +70,7 @@ return function(id, control, stamp, ...)
     return nil
   end
   local allowed = state.status == "buried" and (stamp or state.entry) == state.entry
-  if control == "cancel" then
+  if control == "cancel" or control == "expire" then
     allowed = job_states.live(state)
   end
   local rival = allowed and controls[control](id, state, ...)

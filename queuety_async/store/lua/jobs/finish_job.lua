@@ -1,6 +1,6 @@
 -- End an attempt of a job: complete it, bury it, or delay it for a retry.
 --
--- `ending` is {status, detail, lane, key, delay_ms, effects}; `lane` is the job's own.
+-- `ending` is Python's `Ending`. A job that is to be retried keeps its place in its order.
 -- The job of an erased run is deleted instead of being buried.
 --
 -- Reply  {"committed"}, {"stale"} or {"lease_lost"}
@@ -11,13 +11,16 @@ return function(token, lane, entry, id, ending)
     return { "lease_lost" }
   end
   use("lanes").finish(lane, entry)
-  if not job_states.live(job_states.read(id)) then
+  local is_live = job_states.live(job_states.read(id))
+  if ending.order and not (is_live and ending.status == "delayed") then
+    use("order").leave(ending.order, id)
+  end
+  if not is_live then
     return { "stale" }
   end
   if ending.status == "buried" and use("belongings").outlives_its_run(id) then
-    jobs.ended(id)
-    jobs.delete({ id })
-    redis.call("UNLINK", jobs.side_key(id))
+    jobs.ended(id, "buried", ending)
+    jobs.erase(id, ending)
     return { "committed" }
   end
   local stamp = ending.status == "buried" and use("stamps").next() or nil
@@ -26,8 +29,7 @@ return function(token, lane, entry, id, ending)
     use("tasks").delay(ending.lane, id, batch.now + ending.delay_ms)
     return { "committed" }
   end
-  jobs.release_key(id, ending.key)
-  jobs.ended(id, stamp)
+  jobs.ended(id, ending.status, ending)
   if stamp then
     use("index").add(jobs.dead_bucket(ending.lane), stamp .. id)
   else

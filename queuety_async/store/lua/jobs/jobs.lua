@@ -1,4 +1,4 @@
--- The start and the end of a job. Its `key` is what `unique` or `debounce` claimed.
+-- The start and the end of a job. Its `terms` are Python's `Terms`.
 local batch, job_states, many = use("batch"), use("job_states"), use("many")
 local jobs = {}
 local KEPT_MS, IDS_A_TIMER = 3600000, 500
@@ -9,7 +9,7 @@ local function due_time(job)
   return job.at_ms or batch.now + (job.delay_ms or 0)
 end
 
--- `job` is {spec, lane, delay_ms, at_ms, key, debounce}. Returns the id that stands for it.
+-- `job` is Python's `Job`. Returns the id that stands for it.
 function jobs.add(id, job)
   local tasks = use("tasks")
   local spec = string.format("%d-0\n", batch.now) .. job.spec
@@ -28,7 +28,13 @@ function jobs.add(id, job)
   if #id > PLAIN_ID_LENGTH then
     use("belongings").add(id)
   end
-  if due_time(job) > batch.now then
+  if job.expires then
+    local due = job.expires_at_ms or batch.now + job.expires_in_ms
+    use("timers").set(use("job_timers").member("expiry", id, job), due)
+  end
+  if job.order then
+    use("order").join(job.order, job.lane, id)
+  elseif due_time(job) > batch.now then
     tasks.delay(job.lane, id, due_time(job))
   else
     tasks.push(job.lane, id)
@@ -36,18 +42,55 @@ function jobs.add(id, job)
   return id
 end
 
-function jobs.release_key(id, key)
+local function release_key(id, key)
   if key and redis.call("HGET", keys.job_keys, key) == id then
     redis.call("HDEL", keys.job_keys, key)
   end
 end
 
--- Tell those who wait for the job. Unless it is a dead letter, it is deleted after an hour.
-function jobs.ended(id, buried)
-  ended[#ended + 1] = id
-  if not buried then
-    expiring[#expiring + 1] = id
+-- For a job with no terms: tell those who wait for it, and delete it after an hour.
+function jobs.completed(id)
+  ended[#ended + 1], expiring[#expiring + 1] = id, id
+end
+
+-- A dead letter stays, and so does an idempotency key. The caller sees to the job's order.
+function jobs.ended(id, status, terms)
+  if terms.expires then
+    use("timers").cancel(use("job_timers").member("expiry", id, terms))
   end
+  if not terms.keep_ms then
+    release_key(id, terms.key)
+  end
+  if status == "completed" and not terms.keep_ms then
+    return jobs.completed(id)
+  end
+  ended[#ended + 1] = id
+  if status ~= "buried" then
+    local due = batch.now + (terms.keep_ms or KEPT_MS)
+    use("timers").set(use("job_timers").member("kept", id, terms), due)
+  end
+end
+
+-- For the "kept" timer. A key may be kept for less time than its job.
+function jobs.stop_keeping(id, terms)
+  local state = job_states.read(id)
+  if state and state.at + KEPT_MS > batch.now then
+    release_key(id, terms.key)
+    use("timers").set(use("job_timers").member("kept", id, terms), state.at + KEPT_MS)
+  else
+    jobs.erase(id, terms)
+  end
+end
+
+-- Delete all that there is of a job that has ended.
+function jobs.erase(id, terms)
+  release_key(id, terms.key)
+  if terms.order then
+    use("order").leave(terms.order, id)
+  end
+  use("timers").cancel(use("job_timers").member("kept", id, terms))
+  jobs.delete({ id })
+  redis.call("UNLINK", jobs.side_key(id))
 end
 
 function jobs.delete(ids)

@@ -6,7 +6,10 @@ return function(name, seen, next_state, effect)
   if (redis.call("HGET", keys.schedules, name) or "") ~= seen then
     return false
   end
-  if effect then
+  if effect and effect[1] == "enqueue" then
+    -- An ordered job belongs on the shard of its key.
+    use("effects").commit({ effect })
+  elseif effect then
     use("effects").apply(effect[1], effect[2], effect[3])
   end
   redis.call("HSET", keys.schedules, name, next_state)
