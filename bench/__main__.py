@@ -15,6 +15,7 @@ from bench import comparison, report
 from bench.results import Run
 from bench.wide import (
     agents,
+    archive,
     budgets,
     chats,
     finding,
@@ -34,6 +35,8 @@ WIDE = [
     growth.age,
     chats.chats,
     agents.agents,
+    archive.archive,
+    archive.crowd,
     finding.finding,
     tenfold.tenfold,
     live.slow,
@@ -55,7 +58,7 @@ GROUPS = {
     "all": [*PARTS, "report"],
 }
 RESULTS = Path(__file__).with_name("results.json")
-QUICK, PART_SECONDS = 0.01, 600
+QUICK, PART_SECONDS = 0.01, 3600
 
 LISTING = "\b\nParts:\n" + "\n".join(f"  {name:<11}{part.__doc__}" for name, part in PARTS.items())
 

@@ -70,7 +70,7 @@ from queuety_async.model.records import (
     TimelineEvent,
     UndeliveredEvent,
 )
-from queuety_async.model.run_records import RunRow, RunStatus, Wait
+from queuety_async.model.run_records import ArchiveInfo, RunRow, RunStatus, Wait
 from queuety_async.model.updates import REMOVE, append
 from queuety_async.model.workflow_records import (
     WorkflowEvent,
@@ -85,6 +85,7 @@ from queuety_async.workflows.builder import WorkflowBuilder
 
 __all__ = [
     "REMOVE",
+    "ArchiveInfo",
     "Artifact",
     "AttemptStopped",
     "BudgetUsage",

@@ -12,8 +12,10 @@ from queuety_async.app import Queuety
 from queuety_async.kernel.runtime import runtime_of
 from queuety_async.model.checks import listed
 from queuety_async.model.job_records import QueueStats, ServerInfo, WorkerInfo
+from queuety_async.model.run_records import ArchiveInfo
 
 _MEMORY_WARNING, _MEMORY_FAILURE = 0.8, 0.95
+_ARCHIVE_BACKLOG_WARNING = 10_000
 # The others also give the version of Redis that they imitate.
 _PRODUCTS = ("valkey", "dragonfly", "upstash")
 
@@ -82,6 +84,21 @@ def _memory(info: dict[str, str]) -> Finding:
     return Finding("warn" if used < ceiling * _MEMORY_FAILURE else "fail", "memory", message)
 
 
+def _archive(info: ArchiveInfo) -> Iterator[Finding]:
+    if info.is_needed:
+        advice = "give the app an archive, so that resting runs leave it"
+        yield Finding("warn", "archive", f"runs fill over half of Redis; {advice}")
+    elif info.problem:
+        yield Finding("fail", "archive", info.problem)
+    if info.location:
+        yield Finding(
+            "warn" if info.backlog + info.waking > _ARCHIVE_BACKLOG_WARNING else "ok",
+            "archive",
+            f"{info.runs:,} runs in {info.bytes / 2**20:,.1f} MiB ({info.location}); "
+            f"{info.backlog:,} are due to go there, and {info.waking:,} to come back",
+        )
+
+
 def _workers(queues: Sequence[QueueStats], workers: Sequence[WorkerInfo]) -> Finding:
     unserved = [
         each.queue
@@ -118,7 +135,7 @@ async def check_servers(app: Queuety, accepts_eviction: bool) -> list[Finding]:
         findings += [_version(server), _persistence(info), eviction, _memory(info)]
         if server.shards:
             findings.append(_writes(await runtime_of(app).store.write_refusal(server.shards[0])))
-    return findings
+    return [*findings, *_archive(await app.archive_info())]
 
 
 async def check_work(

@@ -27,24 +27,25 @@ async def reply(ctx, state, event_payload):
     return {"messages": messages, "_event": "replied"}
 
 
-chat = app.machine("chat").state("idle").on("message", "replying")
+chat = app.machine("chat").index_by("tenant", "user").state("idle").on("message", "replying")
 chat = chat.state("replying").action(reply).on("replied", "idle")
 
 
-async def _talk(way):
+async def talk(way):
     run_id = await chat.dispatch({"way": way, "messages": []})
     for _ in range(TURNS):
         status = await app.machine_call(run_id, "message", {"text": _text(ASKED)})
     expect("messages", len(status.state["messages"]), 2 * TURNS)
+    return status
 
 
 async def chats(run):
     """Redis's memory for a chat of 50 turns and 200 KB."""
     async with no_worker() as server, app.worker():
-        await _talk(WAYS[0])
+        await talk(WAYS[0])
         for way in WAYS:
             count = run.size(10)
             with Meter(server) as meter:
                 for _ in range(count):
-                    await _talk(way)
+                    await talk(way)
             run.record("chats", way, {"KB a chat": meter.bytes / count / 1000})

@@ -17,8 +17,8 @@ TARGET = "bench.wide.app:app"
 
 
 @contextlib.asynccontextmanager
-async def worker(concurrency=100):
-    command = [sys.executable, "-m", "queuety_async.worker", TARGET, f"--concurrency={concurrency}"]
+async def worker(concurrency=100, target=TARGET):
+    command = [sys.executable, "-m", "queuety_async.worker", target, f"--concurrency={concurrency}"]
     async with running(*command, "--log-level=warning") as supervisor:
 
         async def started():
@@ -54,8 +54,8 @@ class ThisProcess:
 
 
 @contextlib.asynccontextmanager
-async def no_worker():
-    with redis_server() as server, patch.dict(os.environ, QUEUETY_REDIS_URL=server.url):
+async def no_worker(**settings):
+    with redis_server(**settings) as server, patch.dict(os.environ, QUEUETY_REDIS_URL=server.url):
         async with app:
             yield server
 

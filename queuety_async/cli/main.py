@@ -12,6 +12,7 @@ from queuety_async.cli import (
     queues,
     runs,
     schedules,
+    transfer,
     worker,
     workflows,
 )
@@ -41,5 +42,7 @@ for each in (
     schedules.schedules,
     diagram.diagram,
     doctor.doctor,
+    transfer.export,
+    transfer.import_,
 ):
     main.add_command(common_options(each) if isinstance(each, click.Group) else each)

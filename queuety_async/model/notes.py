@@ -247,4 +247,17 @@ class ChunkPack(msgspec.Struct, array_like=True):
     attempt: int
     earlier: int
     index: int | bool
-    texts: list[str | tuple[str, str]]
+    stored: list[str | tuple[str, str]] | str
+
+    @property
+    def texts(self) -> list[str | tuple[str, str]]:
+        """A pack of short texts is stored as their lengths and one text (`chunks.lua`)."""
+        if isinstance(self.stored, str):
+            lengths, _, joined = self.stored.encode().partition(b"\x7f")
+            self.stored, start, end = [], 0, 0
+            for digit in (each for pair in lengths for each in divmod(pair, 11)):
+                end += digit
+                if digit < 10:
+                    self.stored.append(joined[start:end].decode())
+                    start = end
+        return self.stored

@@ -62,3 +62,21 @@ class RunStatus(RunRow, frozen=True):
     branches_total: int | None
     error_message: str | None
     retryable: bool
+
+
+class ArchiveInfo(Returned, frozen=True):
+    """`location` is None if neither this process nor the namespace has an archive.
+
+    Then `is_needed` says that runs fill over half of Redis. `problem` is why this process cannot
+    use the archive now. `backlog` runs are due to go there, `waking` runs are wanted back, and
+    `garbage` objects wait to be deleted.
+    """
+
+    location: str | None
+    problem: str | None
+    is_needed: bool
+    runs: int
+    bytes: int
+    backlog: int
+    waking: int
+    garbage: int

@@ -42,3 +42,5 @@ class Settings(msgspec.Struct, frozen=True):
     creates_on_entry: bool = True
     # Whether a call gives up at `call_timeout` itself, and not when a later try has failed.
     is_punctual: bool = False
+    # It exports or imports the whole namespace (`batch.lua`).
+    is_mover: bool = False

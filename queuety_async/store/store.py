@@ -40,7 +40,7 @@ class Store:
         self.server = server
         self.namespace = settings.namespace
         self.loop = asyncio.get_running_loop()
-        self.sender = secrets.token_hex(8)
+        self.sender = "mover" * settings.is_mover + secrets.token_hex(8)
         shard_count = layout.shard_count
         self.shards = [
             Shard(server, number, self.sender, layout, settings) for number in range(shard_count)

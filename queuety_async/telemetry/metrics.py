@@ -19,6 +19,7 @@ from queuety_async.kernel.runtime import runtime_of
 from queuety_async.model.errors import QueuetyError, RetryAfter
 from queuety_async.model.job_records import BudgetUsage, QueueStats
 from queuety_async.model.records import MachineCount
+from queuety_async.model.run_records import ArchiveInfo
 from queuety_async.telemetry import multiprocess
 
 __all__ = ["CONTENT_TYPE", "Metrics", "instrument"]
@@ -28,6 +29,7 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _REFRESH_TIMEOUT_SECONDS = 5
 _BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120, 600, 3600)
 _NAMESPACE_WIDE = (
+    "queuety_archive_",
     "queuety_queue_",
     "queuety_budget_",
     "queuety_machines",
@@ -67,6 +69,20 @@ def _budget_gauges(budgets: Sequence[BudgetUsage]) -> Iterator[Metric]:
     ):
         rows = [(each.group or "", each.queue or "", getattr(each, field)) for each in budgets]
         yield _gauge(f"budget_{field}", summary, ["group", "queue"], rows)
+
+
+def _archive_gauges(info: ArchiveInfo) -> Iterator[Metric]:
+    summary = "1 if there is no archive, and runs fill over half of Redis."
+    yield _gauge("archive_needed", summary, [], [[int(info.is_needed)]])
+    for name, summary, figure in (
+        ("up", "1 if this process can reach the archive.", not info.problem),
+        ("runs", "Runs in the archive.", info.runs),
+        ("bytes", "The size of their objects.", info.bytes),
+        ("backlog", "Runs that are due to be archived.", info.backlog),
+        ("waking", "Archived runs that a timer or an effect waits for.", info.waking),
+        ("garbage", "Objects that wait to be deleted.", info.garbage),
+    ):
+        yield _gauge(f"archive_{name}", summary, [], [[int(figure)]] if info.location else [])
 
 
 def _machine_gauge(counts: Sequence[MachineCount]) -> Metric:
@@ -144,6 +160,7 @@ class Metrics:
         return [
             *_queue_gauges(await app.list_queues()),
             *_budget_gauges(await app.list_budgets()),
+            *_archive_gauges(await app.archive_info()),
             _machine_gauge(await app.machine_counts()),
             _workflow_gauge(await app.workflow_counts()),
             _gauge("workers", "Workers that hold a lease.", [], [[len(await app.list_workers())]]),

@@ -97,7 +97,16 @@ def test_the_documented_acl_has_each_command_that_the_lua_names(server):
 
 async def test_start_up_names_each_right_of_the_documented_acl_that_is_withheld(server):
     # Without these it works, with a fall-back, or only on a Cluster or another database.
-    optional = {"+ltrim", "+zcount", "+info", "+select", "+cluster|slots", "+cluster|nodes"}
+    optional = {
+        "+ltrim",
+        "+zcount",
+        "+type",
+        "+memory|usage",
+        "+info",
+        "+select",
+        "+cluster|slots",
+        "+cluster|nodes",
+    }
     url = server.url.replace("//", "//queuety:password@")
     for right in {rule for rule in LEAST_ACL if rule.startswith("+")} - optional:
         server.client.execute_command(*LEAST_ACL, f"-{right[1:]}")

@@ -5,12 +5,13 @@ import contextlib
 
 from queuety_async import JobFailed, Permanent, RetryAfter
 from queuety_async.model import limits
-from queuety_async.store.operations import tasks, upkeep
+from queuety_async.store.keys import FIXED
+from queuety_async.store.operations import archiving, namespaces, tasks, upkeep
 from queuety_async.store.shard import TEXT
 
 
 async def tour(h):
-    for part in (_jobs, _budgets, _machines, _workflows, _crashes, _archive, _upkeep):
+    for part in (_jobs, _budgets, _machines, _workflows, _crashes, _archive, _transfer, _upkeep):
         await part(h)
 
 
@@ -225,8 +226,18 @@ async def _archive(h):
     for touch in (run.status, write_down.enqueue, lambda: run.send("note"), run.cancel):
         await h.advance(4000)
         await touch()
+    await archiving.weigh(h.app._runtime.shard_of_run(run.id), run.id)
     await h.advance(90_000)
     await run.delete(cascade=True)
+
+
+async def _transfer(h):
+    """The steps of `queuety export` and `import`, which a worker would not let go further."""
+    shard = h.app._runtime.store.shards[0]
+    for name in FIXED:
+        await namespaces.read(shard, name, "0")
+    assert await namespaces.begin_import(shard, "an export", dry_run=True) == "in use"
+    await namespaces.write(shard, 1, [])
 
 
 async def _upkeep(h):

@@ -34,11 +34,11 @@ class S3Server:
             "AWS_SECRET_ACCESS_KEY": SECRET,
         }
 
-    def store(self, prefix="archive", bucket=BUCKET, secret=SECRET):
+    def store(self, prefix="archive", bucket=BUCKET, secret=SECRET, port=None):
         return S3Store(
             bucket,
             prefix=prefix,
-            endpoint=self.variables["AWS_ENDPOINT"],
+            endpoint=f"http://127.0.0.1:{port or self.port}",
             region="us-east-1",
             access_key_id=KEY,
             secret_access_key=secret,

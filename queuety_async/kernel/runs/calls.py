@@ -3,6 +3,7 @@
 from typing import Unpack
 
 from queuety_async.kernel.runs import finding, listing, moving, statuses
+from queuety_async.kernel.runs.archive_info import archive_info
 from queuety_async.kernel.runs.kinds import Kind, kinds_of
 from queuety_async.kernel.runs.run import Run
 from queuety_async.kernel.runs.search import RunFilters, to_search
@@ -11,7 +12,7 @@ from queuety_async.model import checks
 from queuety_async.model.enums import RunKind, StateMachineStatus
 from queuety_async.model.errors import InvalidValue
 from queuety_async.model.records import Page
-from queuety_async.model.run_records import RunRow
+from queuety_async.model.run_records import ArchiveInfo, RunRow
 from queuety_async.model.table import Definition
 
 
@@ -88,6 +89,9 @@ class RunCalls(Calls):
         """
         _kinds(self._runtime, kind)
         return Run(self._runtime, run_id, kind)
+
+    async def archive_info(self) -> ArchiveInfo:
+        return await archive_info(self._runtime.store)
 
     async def import_run(self, bundle: bytes) -> str:
         """Store a run that `export` gave, which goes on from there, and return its id."""

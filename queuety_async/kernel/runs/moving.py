@@ -1,6 +1,8 @@
 """Export a run as a bundle, and import one so that it goes on from exactly there."""
 
+import asyncio
 import secrets
+from collections.abc import Sequence
 
 import anyio
 
@@ -44,7 +46,8 @@ async def try_export(runtime: Runtime, run_id: str) -> tuple[bytes, str] | None:
         named.update([note.definition async for _, note in history if isinstance(note, Snapshot)])
     documents = [(await runtime.definition(shard, each)).document for each in sorted(named)]
     pieces = [*await runtime.store.recall.pieces(absent)] if absent else []
-    pieces += (piece for page in pages for piece in page.pieces)
+    for part, values in (piece for page in pages for piece in page.pieces):
+        pieces += ((part, each) for each in bundles.split(values, part in bundles.HASH_PARTS))
     bundle = bundles.Bundle(run_id, pages[0].view.key, documents, pieces)
     return await anyio.to_thread.run_sync(bundles.write, bundle), pages[0].version
 
@@ -65,8 +68,10 @@ async def import_run(runtime: Runtime, data: bytes) -> str:
     for document in bundle.definitions:
         definitions.forget(shard, definition := read_definition(document))
         runtime.ensure_definition(shard, definition)
-    for piece in (None, *bundle.pieces):
-        if (outcome := await moving.stage(shard, run_id, importer, piece)) != "staged":
+    pages: list[Sequence[moving.Piece | None]] = [[None], *bundles.pages(bundle.pieces)]
+    for page in pages:
+        staged = await asyncio.gather(*(moving.stage(shard, run_id, importer, p) for p in page))
+        if (outcome := staged[-1]) != "staged":
             break
     else:
         outcome = await moving.finish_import(shard, run_id, importer)

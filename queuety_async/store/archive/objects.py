@@ -9,6 +9,7 @@ import os
 import re
 from collections.abc import AsyncIterator, Iterator, Sequence
 from datetime import timedelta
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -45,6 +46,9 @@ def check_place(place: object) -> Any:
         "the archive must be a URL such as s3://bucket/prefix or file:///var/lib/archive, or a "
         f"store of obstore that outlasts the process, not {masked(checks.shown(place))}."
     )
+
+
+_first_user = cache(os.getpid)
 
 
 def _path(identity: str, name: str) -> str:
@@ -100,6 +104,11 @@ class Objects:
                 f"the namespace {self._namespace!r} keeps runs in an archive, and this process "
                 f"has none. Give Queuety(archive=...) or set ${ARCHIVE_URL}, as its workers do."
             )
+        if _first_user() != os.getpid():
+            raise ConfigurationError(
+                "this process was forked from one that had used the archive, which obstore does "
+                "not survive. Fork before any archived run is touched, or spawn processes."
+            )
         from obstore import exceptions
 
         store = self._open(creates)
@@ -141,6 +150,12 @@ class Objects:
                 f"{self.name} is not the archive of the namespace {self._namespace!r}: it lacks "
                 f"{identity}/{_MARKER}. Name the right one, or copy that whole folder to it."
             ) from None
+
+    async def try_listing(self) -> None:
+        """For an archive that no worker has used yet. The first one makes a missing folder."""
+        if not self.name.startswith("file:"):
+            async for _ in self.names(_MARKER, ""):
+                pass
 
     async def put(self, identity: str, name: str, data: bytes) -> None:
         await self._put(_path(identity, name), data)

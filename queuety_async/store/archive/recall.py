@@ -33,7 +33,6 @@ from queuety_async.store.transport.batch import Access, Call, Operation
 _KEPT_SECONDS, _MOST_KEPT = 2, 32
 _MOST_AT_ONCE = 64
 _read_absent = msgspec.json.Decoder(Absent).decode
-_read_words = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
 
 
 class _StillAbsent(Exception):
@@ -115,7 +114,9 @@ class Recall:
                 await asyncio.sleep(1)
                 loan = None
             arguments = (
-                (*loan, msgspec.Raw(call.packed)) if loan else tuple(_read_words(call.packed)[1:])
+                (*loan, msgspec.Raw(call.packed))
+                if loan
+                else tuple(bundles.read_values(call.packed)[1:])
             )
             again = shard.call(_again(operation, bool(loan)), arguments, call.keys, call.lanes)
             self._own.add(again)

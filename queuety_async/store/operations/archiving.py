@@ -19,7 +19,9 @@ class ArchiveSurvey(msgspec.Struct, array_like=True):
     """`backlog` are the `resting` runs that are due, and `collectable` the `garbage` that is."""
 
     identity: str
-    fullness: float
+    used: int
+    maxmemory: int
+    system_memory: int
     runs: int
     bytes: int
     resting: int
@@ -29,11 +31,16 @@ class ArchiveSurvey(msgspec.Struct, array_like=True):
     garbage: int
     collectable: int
 
+    @property
+    def fullness(self) -> float:
+        return self.used / self.maxmemory if self.maxmemory else 0
+
 
 _SURVEY = Operation[ArchiveSurvey]("survey_archive", ArchiveSurvey, Access.READS)
 _TAKE_RESTING = Operation[tuple[str, list[str]]]("take_resting", tuple[str, list[str]])
 _TAKE_DUE = Operation[list[str]]("take_due", list[str])
 _ARCHIVE = Operation[bool]("archive_run", bool)
+_WEIGH = Operation[int]("weigh_run", int, Access.READS)
 _OFFER = Operation[bool]("offer_runs", bool)
 _NOTE_ORPHANS = Operation[bool]("note_orphans", bool)
 # A full Redis takes a run back only for a call that it would take anyway.
@@ -70,6 +77,10 @@ async def wake(shard: Shard, run_id: str) -> None:
     keys = shard.keys.run_with_chunks(run_id)
     while await shard.call(RESTORE_IF_ROOM, (run_id,), keys) is not None:
         pass
+
+
+def weigh(shard: Shard, run_id: str) -> Future[int]:
+    return shard.call(_WEIGH, (run_id,), shard.keys.run_with_chunks(run_id))
 
 
 def offer(shard: Shard, run_ids: Sequence[str]) -> Future[bool]:

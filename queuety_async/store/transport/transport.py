@@ -304,6 +304,10 @@ class Transport:
                 )
             )
             return True
+        if isinstance(error, ResponseError) and "IMPORTING" in str(error)[:14]:
+            advice = "Wait for `queuety import`, or run it again if it has stopped."
+            batch.fail(ConfigurationError(f"the namespace at {where} is half imported. {advice}"))
+            return True
         if isinstance(error, ResponseError) and "user_script" in str(error):
             batch.fail(
                 OutcomeUnknown(f"a script failed in Redis at {where}: {located(str(error))}")

@@ -5,7 +5,6 @@ Every worker does this, and each takes its own share. Nothing else waits for the
 
 import asyncio
 import contextlib
-import secrets
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
@@ -22,6 +21,7 @@ from queuety_async.model.errors import (
 )
 from queuety_async.model.logs import log
 from queuety_async.store import bundles
+from queuety_async.store.archive.identity import adopt
 from queuety_async.store.operations import archiving, index
 from queuety_async.store.shard import Shard
 from queuety_async.worker.core import WorkerCore
@@ -106,26 +106,9 @@ class Archiver:
             self._complained_at[subject] = self._loop.time() + _COMPLAINT_SECONDS
             log.error("archiving_failed", archive=self._objects.name, error=str(error))
 
-    async def _recorded_identity(self) -> str | None:
-        """The first shard decides, unless it has lost its data."""
-        for shard in self._shards:
-            if identity := await archiving.identity(shard):
-                return identity
-        return None
-
     async def _adopt(self) -> None:
-        """Of the workers that offer the namespace its first archive, one wins."""
         async with self._adopting:
-            if self._identity:
-                return
-            first = self._shards[0]
-            if not (identity := await self._recorded_identity()):
-                await self._objects.create(offered := secrets.token_hex(8))
-                if not await archiving.record_identity(first, offered):
-                    await self._objects.discard(offered)
-                identity = await archiving.identity(first) or offered
-            await self._objects.verify(identity)
-            self._identity = identity
+            self._identity = self._identity or await adopt(self._shards, self._objects)
 
     async def _survey(self, shard: Shard) -> archiving.ArchiveSurvey:
         """A Redis that has lost all its data gets a new identity, which spares the old objects."""

@@ -9,7 +9,7 @@
 local sender, layout, prefix, shard, sequence, confirmed, first_lane, writes =
   cmsgpack.unpack(ARGV[1])
 local sender_field = "sender:" .. sender
-local meta = redis.call("HMGET", keys.meta, "layout", "clock", sender_field, "archive")
+local meta = redis.call("HMGET", keys.meta, "layout", "clock", sender_field, "archive", "moving")
 local time = redis.call("TIME")
 local real_microseconds = time[1] * 1000000 + time[2]
 local real_now = math.floor(real_microseconds / 1000)
@@ -28,6 +28,15 @@ local batch = {
   rolled_back = false,
   archive = meta[4],
 }
+
+-- An import shuts others out. An export only needs to know that nobody else has written.
+if meta[5] and string.sub(sender, 1, #"mover") ~= "mover" then
+  if meta[5] == "import" then
+    batch.refusal = "IMPORTING"
+  elseif writes then
+    redis.call("HDEL", keys.meta, "moving")
+  end
+end
 
 if meta[1] ~= layout then
   local format, shards = string.match(layout, "(%d+)/(%d+)")

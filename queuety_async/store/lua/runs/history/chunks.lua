@@ -21,6 +21,29 @@ local function sealed(run, open)
   return string.sub(open, 1, texts_at) .. count .. string.sub(open, texts_at + 1)
 end
 
+-- Tokens are short, so a byte for each one's length is a fifth of a pack. Here a length is digits
+-- to the base 11, two to a byte, where 10 adds ten and goes on. All the text follows a byte 127.
+local function tightened(pack)
+  if #pack > 2 * PACK_BYTES then
+    return pack
+  end
+  local members, digits, bytes = cmsgpack.unpack(pack), {}, {}
+  for _, text in ipairs(members[6]) do
+    if type(text) ~= "string" then
+      return pack
+    end
+    for rest = #text, 0, -10 do
+      digits[#digits + 1] = math.min(rest, 10)
+    end
+  end
+  for position = 1, #digits, 2 do
+    bytes[#bytes + 1] = 11 * digits[position] + (digits[position + 1] or 10)
+  end
+  members[6] = string.char(unpack(bytes)) .. "\127" .. table.concat(members[6])
+  local tight = cmsgpack.pack(members)
+  return #tight < #pack and tight or pack
+end
+
 local function as_pack(element, place)
   if string.sub(element, 1, 1) == START then
     return element
@@ -34,7 +57,7 @@ function chunks.close(run)
   local open = run.more.chunks and runs.side_get(run, "chunks")
   if open then
     runs.side_set(run, "chunks", false)
-    return redis.call("RPUSH", key_of(run), sealed(run, open))
+    return redis.call("RPUSH", key_of(run), tightened(sealed(run, open)))
   end
   return redis.call("LLEN", key_of(run))
 end

@@ -1,0 +1,1 @@
+"""Move a whole namespace, key by key, by way of a file."""
