@@ -13,7 +13,7 @@ from queuety_async.store.archive.objects import Objects
 from queuety_async.testing import harness
 from tests.archive.conftest import DAY, HOUR, LONG, archived, declare_chat, figure, objects_in, talk
 from tests.support.proxy import Proxy
-from tests.support.s3 import S3Server
+from tests.support.s3 import S3Server, s3_store
 from tests.support.servers import RedisServer, refuse_writes
 from tests.support.waiting import eventually
 
@@ -62,7 +62,7 @@ async def test_while_s3_is_away_calls_fail_timers_and_effects_wait_and_the_rest_
 
 async def test_a_silent_archive_times_out(server, namespace, s3):
     async with Proxy(s3) as proxy:
-        store = s3.store(port=proxy.port)
+        store = s3_store(proxy.port)
         options = {"namespace": namespace, "archive": store, "archive_after": 0, "call_timeout": 1}
         async with Queuety(server.url, **options) as app:
             async with app.worker():
@@ -84,7 +84,7 @@ async def test_a_url_takes_its_endpoint_and_credentials_from_the_environment(
         await count_is(app, 1)
         assert (await run.status()).state["messages"] == [LONG] * 2
         await run.delete(cascade=True)
-    assert [each for each in objects_in(s3.folder) if run.id in str(each)] == []
+    assert [each for each in s3.objects() if run.id in each] == []
 
 
 @pytest.mark.parametrize("mistake", [{"bucket": "misspelt"}, {"secret": "wrong"}])

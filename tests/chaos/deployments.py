@@ -12,6 +12,7 @@ from queuety_async.store.keys import Keys
 from tests.chaos.errands import Notes
 from tests.chaos.workers import Log, Worker
 from tests.support.proxy import Proxy
+from tests.support.s3 import S3Server
 from tests.support.servers import Cluster, RedisServer, Sentinels, wait_until
 
 _DURABLE = {"appendonly": "yes", "appendfsync": "always", "auto_aof_rewrite_min_size": "16mb"}
@@ -32,7 +33,7 @@ class Deployment(contextlib.AsyncExitStack):
         self.faults |= dict.fromkeys(
             ("stuck_thread", "blocked_loop", "busy_in_c", "asleep_in_c"), 1
         )
-        self.faults |= {"compute": 2}
+        self.faults |= {"compute": 2, "kill_archive": 2, "cut_a_step": 6}
         self.workers, self._started = [], []
         self._worker_count, self._log, self._sabotage = worker_count, log, sabotage
 
@@ -40,13 +41,14 @@ class Deployment(contextlib.AsyncExitStack):
         self._folder = self.enter_context(tempfile.TemporaryDirectory(prefix="queuety-chaos-"))
         self._log = self._log or self.enter_context(tempfile.NamedTemporaryFile("a"))  # noqa: SIM115
         self.notes, self.log = Notes(self._folder), Log(self._log.name)
+        self.s3 = self.enter_context(S3Server())
         await self.start_servers()
         self.callback(self.kill_workers)
         self.workers += [self.start_worker(place, 1) for place in range(self._worker_count)]
 
     @property
     def load_arguments(self):
-        return self.url, self.shards, self.replicas, self._folder
+        return self.url, self.shards, self.replicas, self._folder, self.s3.port
 
     def start_worker(self, place, version):
         variables = {
@@ -75,6 +77,11 @@ class Deployment(contextlib.AsyncExitStack):
     async def cut_connections(self):
         for node in self.nodes:
             node.client.client_kill_filter(_type=self.chance.choice(["normal", "pubsub"]))
+
+    async def kill_archive(self):
+        self.s3.kill()
+        await asyncio.sleep(self.chance.uniform(0, 1.5))
+        await asyncio.to_thread(self.s3.start)
 
     async def kill_redis(self):
         node = self.chance.choice(self.nodes)
@@ -119,6 +126,9 @@ class WithSentinel(Deployment):
         finally:
             sentinel.process.send_signal(signal.SIGCONT)
         await asyncio.to_thread(wait_until, lambda: not sentinel.client.info()["sentinel_tilt"])
+
+    async def kill_redis(self):
+        await self.fail_over()
 
     async def fail_over(self):
         old = await asyncio.to_thread(self.servers.replace_primary, kill=True)

@@ -6,9 +6,12 @@ import itertools
 import math
 import time
 
+import psutil
+
 from queuety_async import JobFailed
 from tests.chaos.errands import DOOMED, TICK_MS
 from tests.chaos.load import PARCEL_BYTES, Load, Parcel
+from tests.chaos.traps import STEPS, VICTIMS
 from tests.chaos.workers import LEASE, is_gone
 
 _THREADS = 30
@@ -21,6 +24,8 @@ class Drills:
         self._until, self._expect = checker.until, checker.expect
         self._names = (f"errand-{number}" for number in itertools.count())
         self._has_deployed = False
+        cuts = list(itertools.product(STEPS, VICTIMS))
+        self._cuts = itertools.cycle(self._chance.sample(cuts, len(cuts)))
 
     async def _lease_of(self, worker, but=()):
         """Waits until the worker has one process, which has renewed its lease meanwhile."""
@@ -61,6 +66,44 @@ class Drills:
         self._notes.add(DOOMED, process.pid)
         process.kill()
         await self._until(lambda: is_gone(process), "the end of a killed worker")
+
+    async def cut_a_step(self):
+        """Kill a worker, Redis or the archive between two steps of moving a run."""
+        (step, victim), load = next(self._cuts), self._load
+        text, lines = Parcel.of(self._chance.random()).text, []
+        diary = await load.diary.dispatch({"text": text})
+
+        async def write_a_line():
+            lines.append({"n": len(lines)})
+            await self._check_uncharged(await load.write_down.enqueue(diary, len(lines) - 1))
+
+        async def is_trapped():
+            if not self._notes.pids("trapped"):
+                await write_a_line()
+                await asyncio.sleep(0.3)
+            return self._notes.pids("trapped")
+
+        self._notes.add(f"trap-{step}")
+        (pid,) = await self._until(is_trapped, f"a worker to reach the step {step!r}")
+        if victim == "worker":
+            self._notes.add(DOOMED, pid)
+            (process := psutil.Process(pid)).kill()
+            await self._until(lambda: is_gone(process), "the end of a killed worker")
+        fault = getattr(self._deployment, f"kill_{victim}", None)
+        # The worker goes on while the server is down.
+        asyncio.get_running_loop().call_soon(self._notes.remove, "trapped")
+        await (fault() if victim != "worker" else asyncio.sleep(0))
+        await write_a_line()
+
+        async def read_whole():
+            state = (await load.patient.machine_status(diary)).state
+            return len(state.get("lines", ())) >= len(lines) and state
+
+        state = await self._until(read_whole, f"a diary's lines after a cut at {step!r}")
+        found = (state["text"] == text, sorted(state["lines"], key=lambda line: line["n"]))
+        self._expect(f"a diary after its {victim} died at {step!r}", found, (True, lines))
+        await load.patient.delete_machine(diary)
+        self._checker.seen.update([f"{victim} killed once {step}"])
 
     async def freeze_worker(self):
         process = await self._working_process(self._chance.choice(self._deployment.workers))

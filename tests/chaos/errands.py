@@ -25,9 +25,14 @@ class Notes:
         with (self._folder / name).open("a") as file:
             file.write(f"{pid or os.getpid()}\n")
 
+    def remove(self, name):
+        (self._folder / name).unlink()
+
     def pids(self, name):
-        path = self._folder / name
-        return [int(line) for line in path.read_text().split()] if path.exists() else []
+        try:
+            return [int(line) for line in (self._folder / name).read_text().split()]
+        except FileNotFoundError:
+            return []
 
 
 def spin(seconds, clock):

@@ -3,6 +3,7 @@
 A session drives a pump through rounds of actions, a budgeted action and a timer. The pump, its
 jobs and a workflow all report to a ledger through effects, so each commit leaves a second trace.
 So do the endings of the pump and the workflow, through `on_end`.
+Every run is archived as soon as it rests.
 Some sessions also send a parcel of a megabyte. Each handler has one attempt, so one that is charged
 for another's fault fails its run.
 """
@@ -13,13 +14,15 @@ import random
 import time
 from dataclasses import dataclass, field
 
-from queuety_async import Durability, MachineNotFound, Queuety
+from queuety_async import Durability, MachineNotFound, Queuety, StoreUnavailable
 from tests.chaos.errands import Errands, Notes
+from tests.support.s3 import s3_store
 
 ROUNDS, STEPS, NOTE_EVERY = 5, 20, 5
 TENANTS, TENANT_LIMIT = 8, 2
 # The workflow's first step, its three branches, and the step of its child.
 STAGES = [0, 1, 2, 3, 4]
+PAUSE, BALLAST = 0.5, "x" * 5000
 PARCEL_BYTES, PARCEL_EVERY = 2**20, 50
 
 
@@ -54,11 +57,33 @@ class Session:
     statuses: list[str] = field(default_factory=list)
 
 
+class Patient:
+    """The app's calls, made again while the archive is away. That must double nothing."""
+
+    def __init__(self, app):
+        self._app = app
+
+    def __getattr__(self, name):
+        async def call(*arguments, **options):
+            while True:
+                try:
+                    return await getattr(self._app, name)(*arguments, **options)
+                except StoreUnavailable as error:
+                    if "the archive" not in str(error):
+                        raise
+                await asyncio.sleep(0.05)
+
+        return call
+
+
 class Load:
-    def __init__(self, url, shards, replicas, folder, version=1):
+    def __init__(self, url, shards, replicas, folder, s3_port, version=1):
         durability = Durability(replicas=replicas) if replicas else None
-        self.app = Queuety(url, shards=shards, durability=durability, call_timeout=120)
-        self.errands = Errands(self.app, Notes(folder), version)
+        archive = {"archive": s3_store(s3_port), "archive_after": 0}
+        self.app = Queuety(url, shards=shards, durability=durability, call_timeout=120, **archive)
+        self.patient, self.notes = Patient(self.app), Notes(folder)
+        self.errands = Errands(self.app, self.notes, version)
+        self.diary, self.write_down = self._diary()
         self.post, self.echo = self._post()
         self.tell_end = self._tell_end()
         self.pump = self._pump()
@@ -74,6 +99,17 @@ class Load:
             .on("close", "closed")
             .state("closed", "completed")
         )
+
+    def _diary(self):
+        """It is large enough to come back from the archive in several steps."""
+
+        @self.app.job(max_attempts=1)
+        async def write_down(ctx, diary: str, n: int) -> None:
+            ctx.send(diary, "line", {"n": n})
+
+        return self.app.machine("diary").state("open").on(
+            "line", None, append_to="lines"
+        ), write_down
 
     def _tell_end(self):
         @self.app.job(max_attempts=1)
@@ -182,29 +218,34 @@ class Load:
 
     async def send(self, parcel):
         parcel.machine = await self.post.dispatch()
-        await self.app.machine_event(parcel.machine, "parcel", {"text": parcel.text})
+        await self.patient.machine_event(parcel.machine, "parcel", {"text": parcel.text})
         job = await self.echo.enqueue(parcel.text)
         parcel.arrived["job"] = await job.result()
-        parcel.arrived["machine"] = (await self.app.machine_wait(parcel.machine)).state.get("text")
+        parcel.arrived["machine"] = (await self.patient.machine_wait(parcel.machine)).state.get(
+            "text"
+        )
 
     async def discard(self, parcel):
-        await self.app.delete_machine(parcel.machine)
+        await self.patient.delete_machine(parcel.machine)
 
     async def begin(self, number):
-        ledger, tenant = await self.ledger.dispatch(), number % TENANTS
+        ledger, tenant = await self.ledger.dispatch({"ballast": BALLAST}), number % TENANTS
         pump = await self.pump.dispatch({"ledger": ledger, "tenant": tenant, "count": 0})
-        workflow = await self.workflow.dispatch({"ledger": ledger})
+        workflow = await self.workflow.dispatch({"ledger": ledger, "ballast": BALLAST})
         parcel = None if number % PARCEL_EVERY else Parcel.of(number)
         return Session(ledger, pump, workflow, tenant, parcel)
 
     async def drive(self, session):
         """Events carry no `event_id`, so only the transport keeps a resend from counting twice."""
-        app = self.app
+        app = self.patient
         for number in range(ROUNDS):
             await app.machine_event(session.pump, "round", {"round": number})
             session.rounds.append(number)
             await app.machine_event(session.ledger, "mark", {"n": number})
             session.marks.append(number)
+            if number == session.tenant:
+                # Its runs come to rest, and are archived.
+                await asyncio.sleep(PAUSE)
         await app.machine_event(session.pump, "finish")
         await app.approve_workflow(session.workflow, {"by": session.pump})
         if session.parcel:
@@ -219,7 +260,7 @@ class Load:
         expected = {"steps": ROUNDS * STEPS // NOTE_EVERY, "jobs": ROUNDS, "stages": len(STAGES)}
         expected["endings"] = 2
         while True:
-            if not (ledger := await self.app.machine_status(session.ledger)):
+            if not (ledger := await self.patient.machine_status(session.ledger)):
                 raise MachineNotFound(session.ledger)
             state = ledger.state
             if all(len(state.get(key, ())) >= count for key, count in expected.items()):
@@ -227,7 +268,7 @@ class Load:
             await asyncio.sleep(0.05)
 
     async def read_back(self, session):
-        app, runs = self.app, (session.pump, session.ledger)
+        app, runs = self.patient, (session.pump, session.ledger)
         session.pump_events, session.ledger_events = await asyncio.gather(
             *(app.machine_timeline(run, 10_000, with_state=False) for run in runs)
         )
@@ -237,7 +278,7 @@ class Load:
         session.ledger_state, session.workflow_state = ledger.state, workflow.state
 
     async def delete(self, session):
-        machines = map(self.app.delete_machine, (session.pump, session.ledger))
-        await asyncio.gather(*machines, self.app.delete_workflow(session.workflow))
+        machines = map(self.patient.delete_machine, (session.pump, session.ledger))
+        await asyncio.gather(*machines, self.patient.delete_workflow(session.workflow))
         if session.parcel:
             await self.discard(session.parcel)

@@ -63,6 +63,8 @@ class Run:
         checker.seen.update(
             each["event"] for each in self._deployment.log.entries(*_COUNTED_EVENTS)
         )
+        notes = self._deployment.notes
+        checker.seen.update(archived=len(notes.pids("let_go")), woken=len(notes.pids("restored")))
         soaked = len(self._memory) >= _LEAST_MEMORY_SAMPLES
         return {
             "seconds": round(time.monotonic() - began),
@@ -151,3 +153,5 @@ class Run:
         if left:
             self._checker.violations.append(f"{len(left)} keys leaked: {left[:10]}")
             self._evidence = whereabouts(self._deployment.nodes, "")
+        elif orphans := self._deployment.s3.objects():
+            self._checker.violations.append(f"{len(orphans)} objects leaked: {orphans[:10]}")

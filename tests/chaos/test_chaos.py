@@ -41,6 +41,7 @@ def test_a_short_run_has_no_violation():
     faults = (
         *("deploy", "kill_worker", "freeze_worker", "cut_connections", "blocked_loop", "compute"),
         *("lose_replies", "kill_redis", "delay_network", "cap_bandwidth"),
+        *("kill_archive", "cut_a_step"),
     )
     only = (f"--only={fault}" for fault in faults)
     code, report = chaos("--topology=standalone", f"--faults={len(faults)}", "--sessions=5", *only)
@@ -49,6 +50,7 @@ def test_a_short_run_has_no_violation():
     assert report["transitions"] >= 1000
     effects = {"drained_workers", "hung_processes", "cpu_bound_jobs", "delayed_jobs", "parcels"}
     assert effects <= report["seen"].keys()
+    assert min(report["seen"]["archived"], report["seen"]["woken"]) > 0
 
 
 @pytest.mark.parametrize(

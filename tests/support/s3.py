@@ -16,6 +16,19 @@ BUCKET, KEY, SECRET = "runs", "test-key", "test-secret"
 _RCLONE = shutil.which("rclone", path=Path(__file__).parents[2] / ".tools" / "bin") or "rclone"
 
 
+def s3_store(port, bucket=BUCKET, secret=SECRET):
+    return S3Store(
+        bucket,
+        prefix="archive",
+        endpoint=f"http://127.0.0.1:{port}",
+        region="us-east-1",
+        access_key_id=KEY,
+        secret_access_key=secret,
+        client_options={"allow_http": True},
+        retry_config={"max_retries": 0},
+    )
+
+
 class S3Server:
     """It can be killed and started again. `url` needs the `variables` in the environment."""
 
@@ -34,17 +47,13 @@ class S3Server:
             "AWS_SECRET_ACCESS_KEY": SECRET,
         }
 
-    def store(self, prefix="archive", bucket=BUCKET, secret=SECRET, port=None):
-        return S3Store(
-            bucket,
-            prefix=prefix,
-            endpoint=f"http://127.0.0.1:{port or self.port}",
-            region="us-east-1",
-            access_key_id=KEY,
-            secret_access_key=secret,
-            client_options={"allow_http": True},
-            retry_config={"max_retries": 0},
-        )
+    def store(self, **options):
+        return s3_store(self.port, **options)
+
+    def objects(self):
+        """As the server lists them, without the archives' markers."""
+        paths = (each["path"] for page in self.store().list() for each in page)
+        return [path for path in paths if not path.endswith("queuety-archive")]
 
     def _listens(self):
         with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):

@@ -181,15 +181,12 @@ class Recall:
         await self._shared(self._restoring, key, lambda: self._restore(shard, absent, needs_room))
 
     async def _restore(self, shard: Shard, absent: Absent, needs_room: bool) -> None:
-        operation = archiving.RESTORE_IF_ROOM if needs_room else archiving.RESTORE
         pieces = await self.pieces(absent) if absent.name else []
-        keys = shard.keys.run_with_chunks(absent.run_id)
         done: int | None = 0
         try:
             while done is not None:
                 page = next(bundles.pages(pieces[done:]), [])
-                arguments = (absent.run_id, absent.name, done, page, len(pieces))
-                done = await shard.call(operation, arguments, keys)
+                done = await archiving.restore(shard, absent, needs_room, done, page, len(pieces))
         except OutcomeUnknown as error:
             raise StoreUnavailable(
                 f"{absent.run_id!r} was not brought back from the archive, so the call was not "

@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias
 
 import msgspec
 
+from queuety_async.store.operations.moving import Absent, Piece
 from queuety_async.store.settings import ArchiveSettings
 from queuety_async.store.shard import Shard
 from queuety_async.store.transport.batch import Access, Operation
@@ -44,8 +45,8 @@ _WEIGH = Operation[int]("weigh_run", int, Access.READS)
 _OFFER = Operation[bool]("offer_runs", bool)
 _NOTE_ORPHANS = Operation[bool]("note_orphans", bool)
 # A full Redis takes a run back only for a call that it would take anyway.
-RESTORE = Operation[int | None]("restore_run", int | None, routes=True)
-RESTORE_IF_ROOM = Operation[int | None]("restore_run", int | None, Access.ADDS_WORK, routes=True)
+_RESTORE = Operation[int | None]("restore_run", int | None, routes=True)
+_RESTORE_IF_ROOM = Operation[int | None]("restore_run", int | None, Access.ADDS_WORK, routes=True)
 
 
 def survey(shard: Shard, settings: ArchiveSettings) -> Future[ArchiveSurvey]:
@@ -73,9 +74,17 @@ def give_up(shard: Shard, run_id: str, claim: str) -> Future[bool]:
     return shard.call(_ARCHIVE, (run_id, claim), shard.keys.run_with_chunks(run_id))
 
 
+def restore(
+    shard: Shard, absent: Absent, needs_room: bool, done: int, page: list[Piece], total: int
+) -> Future[int | None]:
+    arguments = (absent.run_id, absent.name, done, page, total)
+    keys = shard.keys.run_with_chunks(absent.run_id)
+    return shard.call(_RESTORE_IF_ROOM if needs_room else _RESTORE, arguments, keys)
+
+
 async def wake(shard: Shard, run_id: str) -> None:
     keys = shard.keys.run_with_chunks(run_id)
-    while await shard.call(RESTORE_IF_ROOM, (run_id,), keys) is not None:
+    while await shard.call(_RESTORE_IF_ROOM, (run_id,), keys) is not None:
         pass
 
 
