@@ -81,8 +81,6 @@ def _answered_within(seconds: float) -> Iterator[None]:
 
 
 class Transport:
-    recall: Callable[[Call, bytes], None]
-
     def __init__(
         self,
         connection: ShardConnection,
@@ -92,6 +90,8 @@ class Transport:
         layout: Layout,
         settings: Settings,
     ) -> None:
+        # The store takes over calls on archived runs. A shard without one only renews leases.
+        self.recall: Callable[[Call, bytes], None] = lambda call, refusal: None
         self.connection = connection
         self.keys = keys
         self.shard = shard
