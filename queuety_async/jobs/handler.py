@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from queuety_async.jobs.batched import BatchedJob
 from queuety_async.jobs.enqueue_options import CallOptions, EnqueueOptions, JobOptions, split
 from queuety_async.kernel.filled_jobs import Facts
 from queuety_async.kernel.handlers import signatures
@@ -48,6 +49,7 @@ class JobHandler(Runnable):
         self.set_policy(rest)
         self.enqueue_options = EnqueueOptions().changed(own, self.title)
         self.check_templates(self.policy, self.enqueue_options)
+        self.as_action = BatchedJob(self)
 
     def check_templates(self, policy: Policy, options: EnqueueOptions) -> None:
         named = dict.fromkeys(policy.template_keys(), "a concurrency_group")

@@ -208,10 +208,22 @@ class Job(Immutable, Generic[Parameters, Result]):
         _, job_id, job = self._plan(self._runtime.open_store, shard, self._encode(args, kwargs))
         return Effect("enqueue", job_id, job)
 
-    def _filled(self, where: str, facts: Facts) -> FilledJob:
+    def _use_in(self, where: str) -> None:
         self._unused = False
         if not self._is_plain:
             raise DefinitionError(f"a job in {where} cannot have {self._options.given[0]}.")
+
+    def _batched(self, runtime: Runtime, options: Mapping[str, Any]) -> tuple[str, Any]:
+        """The name of the action that runs it in a `for_each`, and that step's options."""
+        self._use_in("for_each()")
+        handler = self._handler
+        if runtime is not self._runtime:
+            raise DefinitionError(f"for_each() has {handler.title} of another app.")
+        handler.check_templates(to_policy(options, handler.title), self._options)
+        return handler.label, self._overrides.as_options() | dict(options)
+
+    def _filled(self, where: str, facts: Facts) -> FilledJob:
+        self._use_in(where)
         self._handler.check_takes(facts, where)
         arguments = tuple(self._handler.parameters)
         return FilledJob(self.name, self.queue, self.priority, arguments, self._stored_policy)

@@ -29,6 +29,9 @@ class MachineKind:
     trace = staticmethod(inspection.trace)
     fork = staticmethod(control.fork)
 
+    async def retry_ended(self, runtime: Runtime, run_id: str, if_visit: int | None) -> bool:
+        return False
+
     def status(self, definition: Definition, state: str, status: StateMachineStatus) -> ShownStatus:
         return status
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, cast
 
+from queuety_async.jobs.job import Job
 from queuety_async.kernel.blocking.proxy import Blocking
 from queuety_async.kernel.builder import static_payload
 from queuety_async.kernel.handlers.handler import MACHINE_PARAMETERS, Handler
@@ -89,12 +90,16 @@ class WorkflowBuilder(SignalSteps, ChildSteps):
     ) -> Self:
         """Run a handler, which may take `item` and `index`, for each item of a list in the state.
 
-        At most `concurrency` (by default 1,000) are queued or running at once. A `reducer` takes
-        `state` and `aggregate`, and its result is merged on top.
+        A job takes each item as its arguments. At most `concurrency` (by default 1,000) are queued
+        or running at once. A `reducer` takes `state` and `aggregate`, and its result merges last.
         """
         quorum = 1 if mode == "quorum" and quorum is None else quorum
         if concurrency is not None:
             checks.count(concurrency, "concurrency", DefinitionError, most=_MOST_CONCURRENCY)
+        if isinstance(handler, Job):
+            code, options = handler._batched(self._runtime, options)
+        else:
+            code = self._code(handler, "item", "index")
         return self._step(
             "for_each",
             name=name,
@@ -103,7 +108,7 @@ class WorkflowBuilder(SignalSteps, ChildSteps):
             reducer=None if reducer is None else self._code(reducer, "aggregate"),
             concurrency=concurrency,
             **mode_fields(mode, quorum, "all", "first_success", "quorum", "settled"),
-            **self._work([self._code(handler, "item", "index")], payload, options),
+            **self._work([code], payload, options),
         )
 
     def delay(

@@ -87,12 +87,14 @@ def window(step: Step) -> int:
 async def outcomes(runtime: Runtime, run_id: str, fan: Mapping[str, Any]) -> dict[int, Ended]:
     """By index, in the order in which the branches ended."""
     ended: dict[int, Ended] = {}
-    visit = fan["visit"]
-    async for _, note in (await History.open(runtime, run_id, fan["since"])).notes(live=False):
+    # Between these events the fan-out was over, before its failures were retried.
+    visit, gaps = fan["visit"], fan.get("gaps", ())
+    async for at, note in (await History.open(runtime, run_id, fan["since"])).notes(live=False):
         if isinstance(note, notes.Branch) and note.status != "retrying":
-            ended.pop(note.index, None)
-            ended[note.index] = Ended(note, visit)
-        elif isinstance(note, notes.Quiet) and isinstance(note.note, notes.Transitioned):
+            if not any(first <= at <= last for first, last in gaps):
+                ended.pop(note.index, None)
+                ended[note.index] = Ended(note, visit)
+        elif isinstance(note.note if isinstance(note, notes.Quiet) else note, notes.Transitioned):
             visit += 1
     return ended
 

@@ -22,6 +22,7 @@ from queuety_async.model.workflow_records import (
 )
 from queuety_async.store.operations import runs
 from queuety_async.store.operations.messages import Start
+from queuety_async.workflows import fan_out
 from queuety_async.workflows.events import to_workflow_event
 from queuety_async.workflows.signals import accepted_signals
 from queuety_async.workflows.status import data_of, to_row, to_state
@@ -50,19 +51,29 @@ def step_index(definition: Definition, step: int | str) -> int:
     )
 
 
-async def data_after(
+async def _completion(
     runtime: Runtime, run_id: str, definition: Definition, index: int, at_event: int | None = None
-) -> dict[str, Any] | None:
-    """All of the run's state, private keys too, after the step's latest completion.
-
-    With `at_event`, after the completion that has that id.
-    """
+) -> int:
+    """The id of the step's latest completion, or of the one at `at_event`; 0 if there is none."""
     latest, history = 0, await History.open(runtime, run_id, (at_event or 1) - 1)
     async for item in history.items(limit=at_event and 1, with_state=False):
         if isinstance(item, TimelineEvent) and place_of(item.state_name).step == index:
             completed = to_workflow_event(item, definition).event == "step_completed"
             latest = item.id if completed and at_event in (None, item.id) else latest
-    return (await (await History.open(runtime, run_id, latest)).replayed()).data if latest else None
+    return latest
+
+
+async def _data_at(runtime: Runtime, run_id: str, event_id: int) -> dict[str, Any]:
+    """All of the run's state, private keys too."""
+    return (await (await History.open(runtime, run_id, event_id)).replayed()).data
+
+
+async def data_after(
+    runtime: Runtime, run_id: str, definition: Definition, index: int
+) -> dict[str, Any] | None:
+    """After the step's latest completion."""
+    completed = await _completion(runtime, run_id, definition, index)
+    return await _data_at(runtime, run_id, completed) if completed else None
 
 
 def has_compensated(data: dict[str, Any]) -> bool:
@@ -80,12 +91,44 @@ async def rewind(
 ) -> None:
     at_event = None if at_event is None else checks.count(at_event, "at_event")
     _, definition = await statuses.read_run(runtime, run_id, "workflow")
-    index, shard = step_index(definition, step), runtime.shard_of_run(run_id)
-    past = await data_after(runtime, run_id, definition, index, at_event)
-    if past is None:
+    index = step_index(definition, step)
+    if not (completed := await _completion(runtime, run_id, definition, index, at_event)):
         when = f" at event {at_event}" if at_event else ""
         raise WrongStatus(f"the workflow {run_id!r} has not completed the step {step!r}{when}.")
-    target = start_of(steps_of(definition), index + 1)
+    past = await _data_at(runtime, run_id, completed)
+    await _go_back(runtime, run_id, definition, index + 1, past, if_visit)
+
+
+async def retry_settled(runtime: Runtime, run_id: str, if_visit: int | None) -> bool:
+    """Open again the first settled `for_each` of a completed run that has failures, if any has."""
+    view, definition = await statuses.read_run(runtime, run_id, "workflow")
+    control.require_visit(view, definition, if_visit)
+    for index, step in enumerate(steps_of(definition) if view.status == "completed" else ()):
+        is_settled = step.type == "for_each" and step.mode == "settled"
+        if not (
+            is_settled and (completed := await _completion(runtime, run_id, definition, index))
+        ):
+            continue
+        past = await _data_at(runtime, run_id, completed - 1)
+        if fan := past.get("_fan"):
+            fan["gaps"] = [*fan.get("gaps", ()), [completed, view.events]]
+            ended = await fan_out.outcomes(runtime, run_id, fan)
+            if not all(each.succeeded for each in ended.values()):
+                await _go_back(runtime, run_id, definition, index, past, view.visit)
+                return True
+    return False
+
+
+async def _go_back(
+    runtime: Runtime,
+    run_id: str,
+    definition: Definition,
+    index: int,
+    past: dict[str, Any],
+    if_visit: int | None,
+) -> None:
+    """Start the step at `index` with this state."""
+    shard, target = runtime.shard_of_run(run_id), start_of(steps_of(definition), index)
     while True:
         view = await statuses.read_view(shard, run_id)
         control.require_visit(view, definition, if_visit)
@@ -93,7 +136,7 @@ async def rewind(
         if has_compensated(present):
             raise WrongStatus(f"the workflow {run_id!r} has compensated its steps; start it anew.")
         changes = to_changes(dict.fromkeys(present.keys() - past.keys(), REMOVE) | past)
-        passed = steps_of(definition)[index + 1 : place_of(view.state_name).step]
+        passed = steps_of(definition)[index : place_of(view.state_name).step]
         stale = [
             name for each in passed if each.type == "signal" for name in accepted_signals(each)
         ]

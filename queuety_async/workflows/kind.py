@@ -38,6 +38,7 @@ class WorkflowKind:
     event = staticmethod(history.shown)
     trace = staticmethod(history.trace)
     fork = staticmethod(history.fork)
+    retry_ended = staticmethod(history.retry_settled)
 
     def place(self, definition: Definition, state: str) -> str | None:
         step = step_at(definition, state)

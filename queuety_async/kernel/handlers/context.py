@@ -72,6 +72,8 @@ class Context(Generic[Deps]):
     Annotate it as `Context[YourDeps]` to give `deps` a type.
     """
 
+    _is_batched = False
+
     def __init__(
         self,
         runtime: Runtime,
@@ -293,6 +295,8 @@ class Context(Generic[Deps]):
     async def progress(self, value: Any) -> None:
         """Publish a job's progress, which `job.info()` shows."""
         attempt = self._attempt("progress")
+        if self._is_batched:
+            return  # The run counts its items instead.
         if self.kind != "job":
             raise InvalidValue("ctx.progress is for jobs; a run can stream with ctx.chunk.")
         stored = values.encode(value, "the progress")

@@ -67,6 +67,8 @@ class Code:
     """
 
     aliases: tuple[str, ...] = ()
+    # What runs a job in a fan-out. Its names are the job's labels.
+    as_action: "Code | None" = None
 
     def __init__(self, kind: Kind, name: str, source: Any) -> None:
         self.kind = kind

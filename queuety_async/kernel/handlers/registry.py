@@ -30,6 +30,8 @@ class Registry:
             for each in [each for each, other in self.by_label.items() if other is earlier]:
                 del self.by_label[each]
         self.by_label |= dict.fromkeys(labels, code)
+        if code.as_action:
+            self.by_label |= {label("action", each): code.as_action for each in labels}
         self._by_source[code.kind, _identity(code.source)] = code
         self.can_judge |= code.kind in ("guard", "update", "schema")
         return code

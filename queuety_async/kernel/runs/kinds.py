@@ -66,6 +66,9 @@ class Kind(Protocol):
         self, runtime: Runtime, run_id: str, with_state: bool
     ) -> MachineTrace | WorkflowTrace: ...
 
+    async def retry_ended(self, runtime: Runtime, run_id: str, if_visit: int | None) -> bool:
+        """Run again what failed in a run that did not fail itself. False if there is nothing."""
+
     async def fork(
         self, runtime: Runtime, run_id: str, at_event: int | None, if_visit: int | None
     ) -> str: ...

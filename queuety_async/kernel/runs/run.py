@@ -26,7 +26,7 @@ from queuety_async.kernel.runtime import Runtime
 from queuety_async.model import checks, limits
 from queuety_async.model.checks import Duration
 from queuety_async.model.enums import RunKind
-from queuety_async.model.errors import InvalidCursor, InvalidValue, RunNotFound
+from queuety_async.model.errors import InvalidCursor, InvalidValue, RunNotFound, WrongStatus
 from queuety_async.model.records import Artifact, Chunk, MachineTrace, Page, Receipt, TimelineEvent
 from queuety_async.model.run_records import RunRow, RunStatus
 from queuety_async.model.table import Definition
@@ -268,8 +268,15 @@ class Run:
         await self._control("resume", if_visit)
 
     async def retry(self, *, if_visit: int | None = None) -> None:
-        """Run again what failed: an action, a step, unsuccessful branches or a compensation."""
-        await self._control("retry", if_visit)
+        """Run again what failed: an action, a step, unsuccessful branches or a compensation.
+
+        In a workflow that has completed, that is the failed items of a settled `for_each`.
+        """
+        try:
+            await self._control("retry", if_visit)
+        except WrongStatus:
+            if not await (await self._kind()).retry_ended(self._runtime, self.id, if_visit):
+                raise
 
     async def delete(self, *, cascade: bool = False, if_visit: int | None = None) -> None:
         """Delete the run and its history. A live one is cancelled first, with no compensation.

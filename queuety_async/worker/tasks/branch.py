@@ -7,6 +7,7 @@ import asyncio
 from functools import cached_property
 from typing import Any
 
+from queuety_async.jobs.batched import BatchedJob
 from queuety_async.kernel.handlers.context import Context
 from queuety_async.kernel.runs.verdicts import LacksCode
 from queuety_async.model import codec, values
@@ -124,10 +125,17 @@ class BranchWork(ActionWork):
             "index": self._index,
         }
 
+    def make_arguments(self) -> dict[str, Any]:
+        arguments = super().make_arguments()
+        if isinstance(self.handler, BatchedJob):
+            self.group_values = self.cost_values = arguments
+        return arguments
+
     def make_context(self) -> Context:
         ctx = super().make_context()
         ctx.idempotency_key = self._identity()
         ctx.queue = self.lane.queue
+        ctx._is_batched = isinstance(self.handler, BatchedJob)
         return ctx
 
     def _identity(self) -> str:
@@ -150,6 +158,8 @@ class BranchWork(ActionWork):
         if self.stage.step.type == "parallel":
             updates = checked_updates(step_output(returned), what, STEP_KEYS)
             output = to_changes(updates, what).as_output()
+        elif isinstance(self.handler, BatchedJob):
+            output = codec.decode(self.handler.job.encode_result(returned))
         else:
             output = returned
             if type(returned) is dict and "_queuety_trace" in returned:
