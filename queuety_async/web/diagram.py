@@ -1,24 +1,21 @@
-"""A definition as a picture, and the way that one run took through it."""
+"""A definition as a picture."""
 
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import lru_cache
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from queuety_async import TimelineEvent
 from queuety_async.model.diagram import edges
 from queuety_async.model.table import Definition, State, targets_of
+from queuety_async.web.journey import Journey, Move
 from queuety_async.web.layout import Box, Link, Size, arrange
-
-Move: TypeAlias = tuple[str, str]
 
 # No state can have an empty name.
 ANYWHERE = ""
-LINE, MOST_ARROWS = 15, 200
-_NOT_MOVES = ("machine_migrated", "workflow_rewound", "compensation_")
+LINE, MOST_ARROWS = 14, 200
 _LONGEST, _MOST_LINES = 34, 5
 # Text is monospaced, so its width is known without a browser.
 _TITLE_CHARACTER, _SMALL_CHARACTER = 7.6, 6.4
@@ -51,30 +48,6 @@ class Picture(NamedTuple):
     nodes: list[Node]
     arrows: list[Arrow]
     is_part: bool = False
-
-
-class Journey(NamedTuple):
-    """`entered` gives the last event at which the run came into each state."""
-
-    current: str
-    entered: dict[str, int]
-    moves: Counter[Move]
-
-
-def follow(events: Iterable[TimelineEvent], definition: Definition) -> Journey:
-    current, entered, moves = "", dict[str, int](), Counter[Move]()
-    for event in events:
-        source, place = current, event.state_name
-        if event.event == "transitioned":
-            source, place = place, event.output["to"]
-        elif event.event == "workflow_completed":
-            place = definition.states[-1].name
-        # A workflow's hooks belong to no step.
-        if place and place != current:
-            if source and not event.event.startswith(_NOT_MOVES):
-                moves[source, place] += 1
-            current, entered[place] = place, event.id
-    return Journey(current, entered, moves)
 
 
 def draw(definition: Definition, journey: Journey) -> tuple[Picture, Counter[Move]]:
@@ -117,7 +90,8 @@ def _states(definition: Definition) -> Iterator[_State]:
     steps = definition.outline.steps if definition.outline else ()
     kinds = {step.name: step.type for step in steps if step.type != "single"}
     for state in definition.states:
-        parts = (kinds.get(state.name), state.action.handler if state.action else None)
+        handler = state.action.handler if state.action else None
+        parts = (kinds.get(state.name), handler if handler != state.name else None)
         yield _State(state.name, state.terminal, ": ".join(filter(None, parts)))
 
 
@@ -133,7 +107,9 @@ def _labels(definition: Definition) -> dict[Move, tuple[str, ...]]:
     states.append(State(ANYWHERE, transitions=shared))
     labels = defaultdict[Move, tuple[str, ...]](tuple)
     for edge in edges(replace(definition, states=tuple(states))):
-        labels[edge.source, edge.target] += (edge.label,)
+        # That one step follows another needs no word.
+        is_plain = definition.outline and edge.label == "done"
+        labels[edge.source, edge.target] += ("" if is_plain else edge.label,)
     return dict(labels)
 
 
@@ -169,16 +145,20 @@ def _picture(
     sizes = [
         Size(
             max(64, _columns([title]) * _TITLE_CHARACTER, _columns(lines) * _SMALL_CHARACTER) + 30,
-            34 + LINE * len(lines),
+            32 + LINE * len(lines),
         )
         for title, lines in zip(titles, captions, strict=True)
     ]
     texts = {move: _shown(lines) for move, lines in labels.items() if move[0] != move[1]}
     links = [
-        Link(number[a], number[b], Size(_columns(t) * _SMALL_CHARACTER + 8, LINE * len(t)))
+        Link(
+            number[a],
+            number[b],
+            Size(_columns(t) * _SMALL_CHARACTER + 8, LINE * len(t)) if t else None,
+        )
         for (a, b), t in texts.items()
     ]
-    placed = arrange(sizes, links, number[initial])
+    placed = arrange(sizes, links, number[initial], {})
     nodes = [
         Node(state.name, title, lines, state.terminal, box)
         for state, title, lines, box in zip(states, titles, captions, placed.nodes, strict=True)

@@ -1,5 +1,6 @@
 """What changed between two states, by path."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
@@ -11,6 +12,32 @@ class Change(NamedTuple):
     path: str
     before: Any = None
     after: Any = None
+
+
+class Excerpt(NamedTuple):
+    """Part of a text: what changed, and what stands on each side of that."""
+
+    lead: str
+    changed: str
+    trail: str
+
+
+def _shared_start(one: str, other: str) -> int:
+    lengths = range(1, min(len(one), len(other)) + 1)
+    return bisect_left(lengths, True, key=lambda length: one[:length] != other[:length])
+
+
+def excerpts(before: str, after: str, context: int | None) -> tuple[Excerpt, Excerpt]:
+    """Two long texts may differ only far from their starts."""
+    start = _shared_start(before, after)
+    end = _shared_start(before[start:][::-1], after[start:][::-1])
+    lead, trail = before[:start], before[len(before) - end :]
+    if context and start > context:
+        lead = "…" + lead[-context:]
+    if context and end > context:
+        trail = trail[:context] + "…"
+    old, new = (Excerpt(lead, text[start : len(text) - end], trail) for text in (before, after))
+    return old, new
 
 
 def changes(before: Any, after: Any, path: str = "") -> Iterator[Change]:

@@ -7,7 +7,9 @@ from typing import Any
 import msgspec
 from markupsafe import Markup, escape
 
-_LONGEST = 20_000
+from queuety_async import QueueStats, WorkerInfo
+
+LONGEST = 20_000
 _TOKENS = re.compile(
     r'(?P<key>"(?:[^"\\]|\\.)*+"(?=:))|(?P<string>"(?:[^"\\]|\\.)*+"?)'
     r"|(?P<number>-?[0-9][0-9.eE+-]*)|(?P<word>true|false|null)|[^\"0-9tfn-]+|.",
@@ -23,35 +25,42 @@ _STATUSES = {
 # The first word that a status or a type of event contains gives its colour.
 _TONES = {
     "bad": ("failed", "buried", "error", "critical", "exception"),
-    "warn": ("rejected", "interrupted", "paused", "warning", "timer"),
+    "warn": ("rejected", "interrupted", "paused", "warning", "timer", "compensat", "cancelling"),
     "good": ("completed",),
     "busy": ("running", "processing", "transitioned", "received"),
     "wait": ("waiting", "pending"),
 }
 
 
-def json(value: Any, longest: int = _LONGEST) -> Markup:
-    """Indented and coloured. Every piece is escaped before it is wrapped."""
+def json(value: Any, longest: int | None) -> Markup:
+    """Indented, and coloured as far as is quick. Each piece is escaped before it is wrapped."""
     text = msgspec.json.format(msgspec.json.encode(value).decode())
+    end = longest or LONGEST
     pieces = (
         f'<span class="{m.lastgroup}">{escape(m[0])}</span>' if m.lastgroup else escape(m[0])
-        for m in _TOKENS.finditer(text[:longest])
+        for m in _TOKENS.finditer(text[:end])
     )
-    return Markup("".join(pieces)) + _rest(text, longest)
+    return Markup("".join(pieces)) + (escape(text[end:]) if longest is None else _rest(text, end))
 
 
-def clipped(text: str, longest: int = _LONGEST) -> Markup:
-    return escape(text[:longest]) + _rest(text, longest)
+def clipped(text: str, longest: int | None) -> Markup:
+    return escape(text[:longest]) + _rest(text, longest or len(text))
 
 
 def _rest(text: str, longest: int) -> Markup:
-    note = Markup('<span class="rest">… {:,} more characters, which the API gives</span>')
+    note = Markup(
+        '<button type="button" class="rest" data-whole>Show {:,} more characters</button>'
+    )
     return note.format(len(text) - longest) if len(text) > longest else Markup()
 
 
+def text(value: Any) -> str:
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+
+
 def brief(value: Any, longest: int = 120) -> str:
-    text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
-    return text if len(text) <= longest else text[: longest - 1] + "…"
+    whole = text(value)
+    return whole if len(whole) <= longest else whole[: longest - 1] + "…"
 
 
 def span(seconds: float) -> str:
@@ -60,7 +69,7 @@ def span(seconds: float) -> str:
     if seconds < 10:
         return f"{seconds:.2g} s"
     size, unit = next(each for each in _UNITS if seconds >= each[0])
-    return f"{seconds // size:.0f} {unit}"
+    return f"{seconds / size:.0f} {unit}"
 
 
 def ago(moment: datetime) -> Markup:
@@ -69,6 +78,15 @@ def ago(moment: datetime) -> Markup:
     text = (
         "just now" if abs(seconds) < 2 else f"{distance} ago" if seconds > 0 else f"in {distance}"
     )
+    return _time(moment, text)
+
+
+def since(moment: datetime) -> Markup:
+    seconds = max(0, (datetime.now(UTC) - moment).total_seconds())
+    return _time(moment, span(round(seconds)) if seconds >= 1 else "0 s")
+
+
+def _time(moment: datetime, text: str) -> Markup:
     tag = Markup('<time datetime="{}" title="{}">{}</time>')
     return tag.format(moment.isoformat(), exact(moment), text)
 
@@ -81,6 +99,15 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if value == int(value) or value >= 100 else f"{value:,.2f}"
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def capital(text: str) -> str:
+    """Unlike `capitalize`, this leaves the names in it as they are."""
+    return text[:1].upper() + text[1:]
+
+
 def words(name: str) -> str:
     return str(name).replace("_", " ").capitalize()
 
@@ -89,11 +116,33 @@ def status(name: str) -> str:
     return _STATUSES.get(name) or words(name)
 
 
+def filter_name(field: str) -> str:
+    """For a field of the address of a list of runs."""
+    key = field.removeprefix("where.")
+    return key if key != field else "Key starts with" if field == "key_prefix" else words(field)
+
+
+def tasks(queue: QueueStats, place: str) -> int:
+    """Work that waits for a missing handler is queued too."""
+    if place == "queued":
+        return queue.pending + sum(queue.unhandled.values())
+    return int(getattr(queue, place))
+
+
+def serving(workers: list[WorkerInfo], queue: str) -> bool:
+    return any(worker.serves(queue) for worker in workers)
+
+
 def tone(name: Any) -> str:
     found = (tone for tone, parts in _TONES.items() if any(part in str(name) for part in parts))
     return next(found, "plain")
 
 
 FILTERS = {
-    f.__name__: f for f in (json, clipped, brief, span, ago, exact, number, words, status, tone)
+    f.__name__: f
+    for group in (
+        (text, brief, number, counted, capital, words, status, tone, filter_name),
+        (span, ago, since, exact, tasks, serving),
+    )
+    for f in group
 }

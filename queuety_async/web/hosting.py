@@ -25,7 +25,7 @@ def lifetime(app: Queuety, worker: bool | Worker) -> AbstractAsyncContextManager
 
 
 def load_site(authorize: Callable[[Any], Any], max_body: int) -> "Site":
-    """A host that only embeds the app never imports the templates or the graph library."""
+    """A host that only embeds the app never imports the templates."""
     from queuety_async.web.site import Site
 
     return Site(authorize, max_body)

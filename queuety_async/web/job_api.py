@@ -64,6 +64,11 @@ class Limits(Budget):
     burst: float | UnsetType | None = UNSET
 
 
+class BudgetListing(msgspec.Struct):
+    search: str = ""
+    limit: int = 1000
+
+
 class Window(msgspec.Struct):
     minutes: int = 60
 
@@ -150,7 +155,7 @@ async def resume_queue(request: Request, queue: str) -> None:
 
 @routes.on("GET", "/api/budgets")
 async def list_budgets(request: Request) -> Any:
-    return {"items": await request.app.list_budgets()}
+    return {"items": await request.app.list_budgets(**asdict(request.options(BudgetListing)))}
 
 
 @routes.on("POST", "/api/budgets")

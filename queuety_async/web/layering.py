@@ -1,23 +1,57 @@
-"""Put the vertices of a graph without cycles in ranks, and order each so that few edges cross.
-
-Vertices are points here. Grandalf orders and aligns them; `layout` gives them their sizes.
-"""
+"""The steps of a layered drawing, after Sugiyama: rank vertices, order each rank, align them."""
 
 import random
+from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import combinations
-from typing import Any, TypeAlias
-
-from grandalf.graphs import Edge, Graph, Vertex, graph_core
-from grandalf.layouts import Layer, SugiyamaLayout, VertexViewer
+from collections.abc import Mapping, Sequence
+from itertools import accumulate, pairwise
+from statistics import fmean, median
+from typing import NamedTuple, TypeAlias
 
 Pair: TypeAlias = tuple[int, int]
-# For each vertex, its place across the picture and its rank.
-Points: TypeAlias = dict[int, tuple[float, int]]
+Layers: TypeAlias = list[list[int]]
 
-_MOST_TRIES, _VERTICES_TO_TRY = 40, 1_200
-_SWEEPS = 2.5
+_MOST_TRIES, _VERTICES_TO_TRY = 30, 900
+_ORDER_SWEEPS, _ALIGN_SWEEPS = 4, 8
+
+
+class Join(NamedTuple):
+    """An edge from one layer to the next. It meets each end that far right of its centre."""
+
+    upper: int
+    lower: int
+    upper_offset: float
+    lower_offset: float
+    weight: int
+
+
+class _Neighbour(NamedTuple):
+    vertex: int
+    offset: float
+    own_offset: float
+    weight: int
+
+
+_Sides: TypeAlias = list[dict[int, list[_Neighbour]]]
+
+
+def in_flow_order(vertices: Sequence[int], edges: Sequence[Pair]) -> list[int]:
+    """By a depth-first search from the first. Only an edge that closes a cycle points back."""
+    targets = defaultdict(list)
+    for source, end in edges:
+        targets[source].append(end)
+    finished, seen = list[int](), set()
+    stack = [(-1, iter(vertices))]
+    while stack:
+        vertex, following = stack[-1]
+        target = next((each for each in following if each not in seen), None)
+        if target is None:
+            finished.append(vertex)
+            stack.pop()
+        else:
+            seen.add(target)
+            stack.append((target, iter(targets[target])))
+    return finished[-2::-1]
 
 
 def rank(order: Sequence[int], edges: Sequence[Pair]) -> dict[int, int]:
@@ -36,57 +70,107 @@ def rank(order: Sequence[int], edges: Sequence[Pair]) -> dict[int, int]:
     return ranks
 
 
-def connected_parts(count: int, edges: Sequence[Pair]) -> Iterator[set[int]]:
-    for part in Graph(*_graph(range(count), edges)).C:
-        yield {vertex.data for vertex in part.V()}
+def _sides(joins: Sequence[Join]) -> _Sides:
+    """Each vertex's neighbours above it, and those below."""
+    above, below = defaultdict(list), defaultdict(list)
+    for upper, lower, upper_offset, lower_offset, weight in joins:
+        above[lower].append(_Neighbour(upper, upper_offset, lower_offset, weight))
+        below[upper].append(_Neighbour(lower, lower_offset, upper_offset, weight))
+    return [above, below]
 
 
-def place(ranks: Mapping[int, int], edges: Sequence[Pair]) -> Points:
-    """The graph is connected, and each edge leads from one rank to the next.
-
-    The result depends on the order of the vertices, so try several, the same ones every time.
-    """
-    shuffler, vertices = random.Random(0), list(ranks)
-    others = min(_MOST_TRIES, _VERTICES_TO_TRY // len(vertices))
-    orders = [vertices, *(shuffler.sample(vertices, len(vertices)) for _ in range(others))]
-    tries = [_place_once(order, ranks, edges) for order in orders]
-    return min(tries, key=lambda points: _untidiness(points, edges)) if others else tries[0]
+def ordered(layers: Layers, joins: Sequence[Join]) -> Layers:
+    """So that few edges cross. That depends on the start, so try several, the same every time."""
+    shuffler, sides = random.Random(0), _sides(joins)
+    others = min(_MOST_TRIES, _VERTICES_TO_TRY // sum(map(len, layers)))
+    starts = [layers, *([shuffler.sample(v, len(v)) for v in layers] for _ in range(others))]
+    tries = [_swept(start, sides) for start in starts]
+    return min(tries, key=lambda each: _crossings(each, sides[1]))
 
 
-def _graph(numbers: Sequence[int], edges: Sequence[Pair]) -> tuple[list[Any], list[Any]]:
-    vertices = {number: Vertex(number) for number in numbers}
-    return list(vertices.values()), [Edge(vertices[a], vertices[b]) for a, b in edges]
+def _place(places: Mapping[int, int], vertex: int, offset: float) -> float:
+    return places[vertex] + offset / 100_000
 
 
-def _place_once(order: Sequence[int], ranks: Mapping[int, int], edges: Sequence[Pair]) -> Points:
-    vertices, joins = _graph(order, edges)
-    # Given them all at once, it takes quadratic time to check that they are connected.
-    graph = graph_core()
-    for vertex in vertices:
-        vertex.view = VertexViewer()
-        graph.sV.add(vertex)
-    for join in joins:
-        graph.add_edge(join)
-    layout = SugiyamaLayout(graph)
-    top = min(ranks.values())
-    # The library's own ranking would put every vertex with no edge into it at the very top.
-    layout.rank_all = lambda roots, optimize: None
-    layout.layers = [Layer() for _ in range(top, max(ranks.values()) + 1)]
-    for vertex in vertices:
-        layout.grx[vertex].rank = ranks[vertex.data] - top
-        layout.layers[ranks[vertex.data] - top].append(vertex)
-    layout.init_all(roots=[], inverted_edges=[])
-    layout.draw(_SWEEPS)
-    return {vertex.data: (vertex.view.xy[0], ranks[vertex.data]) for vertex in vertices}
+def _swept(start: Layers, sides: _Sides) -> Layers:
+    """Sort each layer by the mean place of its neighbours: upwards, and then downwards."""
+    layers = [list(layer) for layer in start]
+    places = {vertex: place for layer in layers for place, vertex in enumerate(layer)}
+    for sweep in range(1, _ORDER_SWEEPS + 1):
+        side = sides[sweep % 2]
+        for layer in layers[:: -1 if sweep % 2 else 1]:
+            means = {
+                vertex: fmean([_place(places, *each[:2]) for each in side[vertex]])
+                for vertex in layer
+                if side[vertex]
+            }
+            # One with no neighbour on that side keeps its place.
+            moved = iter(sorted(means, key=means.__getitem__))
+            layer[:] = [next(moved) if vertex in means else vertex for vertex in layer]
+            places.update((vertex, place) for place, vertex in enumerate(layer))
+    return layers
 
 
-def _untidiness(points: Points, edges: Sequence[Pair]) -> tuple[int, float]:
-    """How many edges cross, and then how far they lean."""
-    gaps = defaultdict(list)
-    for upper, lower in edges:
-        gaps[points[upper][1]].append((points[upper][0], points[lower][0]))
-    crossings, lean = 0, 0.0
-    for gap in gaps.values():
-        crossings += sum((a - c) * (b - d) < 0 for (a, b), (c, d) in combinations(gap, 2))
-        lean += sum((top - bottom) ** 2 for top, bottom in gap)
-    return crossings, lean
+def _crossings(layers: Layers, below: Mapping[int, list[_Neighbour]]) -> int:
+    count = 0
+    for upper, lower in pairwise(layers):
+        places, ends = {vertex: place for place, vertex in enumerate(lower)}, list[float]()
+        for vertex in upper:
+            own = ((each.own_offset, _place(places, *each[:2])) for each in below[vertex])
+            for _, end in sorted(own):
+                at = bisect_right(ends, end)
+                count += len(ends) - at
+                ends.insert(at, end)
+    return count
+
+
+def aligned(layers: Layers, joins: Sequence[Join], widths: Mapping[int, float]) -> dict[int, float]:
+    """The centre of each vertex: as near to being in line with its neighbours as there is room."""
+    above, below = _sides(joins)
+    centres: dict[int, float] = {}
+    for sweep in range(_ALIGN_SWEEPS + 1):
+        side, other = (below, above) if sweep % 2 else (above, below)
+        for layer in layers[:: -1 if sweep % 2 else 1]:
+            wishes = [
+                [
+                    centres[each.vertex] + each.offset - each.own_offset
+                    for each in side[v] + (other[v] if sweep > 2 or not side[v] else [])
+                    if each.vertex in centres
+                    for _ in range(each.weight)
+                ]
+                for v in layer
+            ]
+            centres.update(zip(layer, _spread(wishes, [widths[v] for v in layer]), strict=True))
+    return centres
+
+
+def straighten(
+    run: set[int], layers: Layers, centres: dict[int, float], widths: Mapping[int, float]
+) -> None:
+    """Put the vertices of one long edge on one line, if their neighbours leave room for that."""
+    lowest, highest = min(centres[v] for v in run), max(centres[v] for v in run)
+    for layer in layers:
+        for left, right in pairwise(layer):
+            apart = (widths[left] + widths[right]) / 2
+            if right in run:
+                lowest = max(lowest, centres[left] + apart)
+            if left in run:
+                highest = min(highest, centres[right] - apart)
+    if lowest <= highest + 0.01:
+        centres.update(
+            dict.fromkeys(run, min(max(median(centres[v] for v in run), lowest), highest))
+        )
+
+
+def _spread(wishes: list[list[float]], widths: list[float]) -> list[float]:
+    """Neighbours that would overlap move as one block, to the median of what they wish for."""
+    packed = [end - width / 2 for end, width in zip(accumulate(widths), widths, strict=True)]
+    blocks: list[tuple[float, int, list[float]]] = []
+    for own, at in zip(wishes, packed, strict=True):
+        size, pooled = 1, [wish - at for wish in own]
+        while blocks and not (pooled and blocks[-1][2] and blocks[-1][0] <= median(pooled)):
+            _, more, earlier = blocks.pop()
+            size, pooled = size + more, earlier + pooled
+        blocks.append((median(pooled or [0]), size, pooled))
+    shifts = (shift for shift, size, _ in blocks for _ in range(size))
+    return [at + shift for at, shift in zip(packed, shifts, strict=True)]

@@ -4,12 +4,15 @@ Links are relative to the page, so no prefix, proxy or Host header has to be kno
 """
 
 import hashlib
+from collections.abc import Callable
 from functools import cache
 from importlib.resources import files
 from typing import Any
 from urllib.parse import quote, urlencode
 
 import jinja2
+from jinja2.runtime import Context
+from markupsafe import Markup
 
 from queuety_async import NotFound
 from queuety_async.web import formats, problems
@@ -21,7 +24,9 @@ routes = Routes()
 _STATIC = {
     "debugger.css": "text/css; charset=utf-8",
     "run.css": "text/css; charset=utf-8",
-    "debugger.js": "text/javascript; charset=utf-8",
+    **dict.fromkeys(
+        ("debugger.js", "live.js", "calls.js", "run.js"), "text/javascript; charset=utf-8"
+    ),
     "icon.svg": "image/svg+xml",
 }
 _templates = jinja2.Environment(
@@ -48,14 +53,28 @@ def _query(**fields: Any) -> str:
     return "?" + urlencode({name: value for name, value in fields.items() if value is not None})
 
 
-_templates.filters |= formats.FILTERS | {"segment": lambda text: quote(text, safe="")}
+def _unless_whole(cut: Callable[[Any, int | None], Markup]) -> Callable[..., Markup]:
+    """With `?whole=1`, a page cuts no value."""
+
+    @jinja2.pass_context
+    def apply(context: Context, value: Any, longest: int = formats.LONGEST) -> Markup:
+        return cut(value, None if context["whole"] else longest)
+
+    return apply
+
+
+_templates.filters |= formats.FILTERS | {
+    "json": _unless_whole(formats.json),
+    "clipped": _unless_whole(formats.clipped),
+    "segment": lambda text: quote(text, safe=""),
+}
 _templates.globals |= {"static": _static_path, "query": _query}
 
 
 def page(request: Request, template: str, /, **values: Any) -> Reply:
     root = "../" * (request.path.count("/") - 1) or "./"
-    section = request.path.split("/")[1]
-    html = _templates.get_template(template).render(root=root, section=section, **values)
+    values |= {"section": request.path.split("/")[1], "whole": "whole" in request.query}
+    html = _templates.get_template(template).render(root=root, **values)
     headers = {"content-type": "text/html; charset=utf-8"}
     return Reply(html.encode(errors="backslashreplace"), headers=headers)
 

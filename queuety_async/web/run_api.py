@@ -6,13 +6,17 @@ from typing import Annotated, Any
 
 import msgspec
 
-from queuety_async import InvalidValue, NotFound, Page, Run, RunNotFound
+from queuety_async import InvalidValue, NotFound, Outcome, Page, Run, RunNotFound
+from queuety_async.kernel.runs import sending
+from queuety_async.kernel.runtime import runtime_of
 from queuety_async.model import checks
 from queuety_async.model.enums import RunKind
+from queuety_async.store.operations.messages import Exists
 from queuety_async.web import streams
 from queuety_async.web.messages import Endpoint, Reply, Request, Strict, as_json
 from queuety_async.web.routing import Routes
 from queuety_async.web.runs import KINDS, list_runs
+from queuety_async.web.unwanted_signals import why_unwanted
 
 routes = Routes()
 
@@ -116,7 +120,12 @@ async def _start(kind: str, request: Request) -> Reply:
             f"no {kind} is registered as {checks.shown(asked.name)}; app.register(builder) makes "
             f"one startable.{checks.near_match(asked.name[:200], known)}"
         )
-    run_id = await known[asked.name].dispatch(asked.state, idempotency_key=asked.idempotency_key)
+    builder = known[asked.name]
+    plan = builder._plan(asked.state, asked.idempotency_key)
+    run_id, reply = await sending.start(runtime_of(request.app), builder.build(), plan)
+    if isinstance(reply, Exists):
+        warning = f"Nothing was started: a run of {asked.name!r} already has that key."
+        return as_json({"id": run_id, "warning": warning}, 201)
     return as_json({"id": run_id}, 201)
 
 
@@ -165,9 +174,15 @@ async def send_event(request: Request, run: Run) -> Any:
 @on_run("POST", "/signals", "workflow")
 async def send_signal(request: Request, run: Run) -> Any:
     asked = request.json(Signal)
-    return await run.send(
+    # One that names no visit is kept for any later wait.
+    why = asked.if_visit and await why_unwanted(request.app, run.id, asked.signal, asked.data or {})
+    receipt = await run.send(
         asked.signal, asked.data, event_id=asked.event_id, if_visit=asked.if_visit
     )
+    if not why or receipt.outcome is Outcome.DUPLICATE:
+        return receipt
+    warning = f"{asked.signal!r} is stored, but will not be taken: {why}"
+    return msgspec.structs.asdict(receipt) | {"warning": warning}
 
 
 @on_run("POST", "/rewind", "workflow")

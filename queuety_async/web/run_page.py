@@ -9,17 +9,19 @@ import msgspec
 
 from queuety_async import Chunk, NotFound, Run, TimelineEvent
 from queuety_async.model.enums import ENDED
-from queuety_async.web import diagram, run_api
-from queuety_async.web.difference import changes
+from queuety_async.web import diagram, run_api, streamed
+from queuety_async.web.difference import changes, excerpts
+from queuety_async.web.journey import follow
 from queuety_async.web.messages import Reply, Request
 from queuety_async.web.rendering import page
 from queuety_async.web.routing import Routes
+from queuety_async.web.run_summary import summarise
 from queuety_async.web.runs import KINDS
 
 routes = Routes()
 
 _LISTED, _JUMP, _FOLLOWED = 100, 50, 2_000
-_MOST_CHANGES = _MOST_ARTIFACTS = 100
+_MOST_CHANGES, _MOST_ARTIFACTS, _MOST_STREAMS = 100, 100, 20
 
 
 class Place(msgspec.Struct):
@@ -61,6 +63,14 @@ async def _in_place_of_history(run: Run) -> TimelineEvent:
     )
 
 
+async def _state_before(run: Run, event: TimelineEvent) -> dict[str, Any]:
+    """A migration or a rewind records only the state that it leaves."""
+    if event.state_before is None and event.id > 1:
+        for previous in await run.timeline(1, event.id - 2):
+            return previous.state_after or {}
+    return event.state_before or {}
+
+
 @run_api.on_run("GET", "", *KINDS, table=routes, base="")
 async def run_page(request: Request, run: Run) -> Reply:
     pinned = request.options(Place).at
@@ -81,15 +91,27 @@ async def run_page(request: Request, run: Run) -> Reply:
     selected = shown[0] if shown else await _in_place_of_history(run)
     window, at = window or [selected], selected.id
     earlier = [event for event in window if event.id <= at]
-    journey = diagram.follow(earlier, definition)
+    journey = follow(earlier, definition)
     # The first layout of a large graph must not hold up an embedded worker's loop.
     picture, taken = await anyio.to_thread.run_sync(diagram.draw, definition, journey)
-    diff = changes(selected.state_before or {}, selected.state_after or {})
+    summary, streams, before = await asyncio.gather(
+        summarise(request.app, run, status, window),
+        streamed.of_visit(request.app, selected, window),
+        _state_before(run, selected),
+    )
+    if pinned and selected.index is not None:
+        streams = [stream for stream in streams if stream.index == selected.index]
+    diff = changes(before, selected.state_after or {})
     return page(
         request,
         "run.html",
         run=run,
         status=status,
+        summary=summary,
+        steps=definition.outline.steps if definition.outline else (),
+        last_error=next((e.error for e in reversed(window) if e.error), None)
+        if last == newest
+        else None,
         ended=status.status in ENDED,
         newest=newest,
         pinned=pinned,
@@ -97,9 +119,12 @@ async def run_page(request: Request, run: Run) -> Reply:
         events=window[-_LISTED:],
         selected=selected,
         given=_input_of(selected, earlier),
-        streamed=[chunk for chunk in selected.chunks if isinstance(chunk, Chunk)],
-        changes=list(islice(diff, _MOST_CHANGES + 1)),
+        streams=streams,
+        most_streams=_MOST_STREAMS,
+        traced=[chunk for chunk in selected.chunks if not isinstance(chunk, Chunk)],
+        changes=list(islice(diff, None if "whole" in request.query else _MOST_CHANGES + 1)),
         most_changes=_MOST_CHANGES,
+        excerpts=excerpts,
         artifacts=artifacts,
         most_artifacts=_MOST_ARTIFACTS,
         picture=picture,

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Mapping
 from datetime import datetime
+from typing import Any
 
 import msgspec
 
@@ -41,11 +42,15 @@ def _where(query: Mapping[str, str]) -> dict[str, str]:
     return {name.removeprefix(_WHERE): value for name, value in given.items()}
 
 
+def filters_of(request: Request) -> dict[str, Any]:
+    """The arguments of `list_runs`."""
+    return msgspec.structs.asdict(request.options(Listing)) | {"where": _where(request.query)}
+
+
 def list_runs(
     request: Request, kind: RunKind | None
 ) -> Awaitable[Page[RunRow] | Page[MachineRow] | Page[WorkflowRow]]:
-    app, asked = request.app, msgspec.structs.asdict(request.options(Listing))
-    asked["where"] = _where(request.query)
+    app, asked = request.app, filters_of(request)
     if kind is None:
         return app.list_runs(**asked)
     del asked["kind"]

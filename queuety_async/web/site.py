@@ -8,12 +8,28 @@ import anyio
 
 from queuety_async import ConfigurationError
 from queuety_async.model import checks
-from queuety_async.web import job_api, pages, problems, rendering, routing, run_api, run_page
+from queuety_async.web import (
+    job_api,
+    job_pages,
+    outage,
+    overview,
+    problems,
+    rendering,
+    routing,
+    run_api,
+    run_lists,
+    run_page,
+)
 from queuety_async.web.messages import HttpError, Reply, Request, as_json
 
 Native = TypeVar("Native")
 
-ROUTES = (*run_api.routes, *job_api.routes, *pages.routes, *run_page.routes, *rendering.routes)
+_PAGES = (overview, run_lists, run_page, job_pages, outage, rendering)
+ROUTES = [route for module in (run_api, job_api, *_PAGES) for route in module.routes]
+_CROSS_SITE = (
+    "a page of another origin cannot write here. If this is the debugger behind a proxy, use "
+    "HTTPS or have the proxy pass on the Host header."
+)
 _HEADERS = {
     "content-security-policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -22,6 +38,8 @@ _HEADERS = {
     "x-content-type-options": "nosniff",
     "referrer-policy": "same-origin",
     "cache-control": "no-store",
+    # How the pages tell these replies from a login's or a proxy's.
+    "queuety": "1",
 }
 
 
@@ -68,9 +86,11 @@ class Site:
         endpoint, fields = routing.find(ROUTES, request.method, request.path)
         if request.method not in ("GET", "HEAD"):
             if _is_cross_site(request):
-                raise HttpError(403, "cross_site", "a page of another origin cannot write here.")
+                raise HttpError(403, "cross_site", _CROSS_SITE)
             request.body = await self._read(request, body)
-        result = await endpoint(request, **fields)
+        answer = endpoint(request, **fields)
+        is_page = not request.path.startswith("/api/")
+        result = await (outage.unless_away(request.app, answer) if is_page else answer)
         if isinstance(result, Reply):
             return result
         return Reply(status=204) if result is None else as_json(result)

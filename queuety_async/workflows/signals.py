@@ -39,7 +39,7 @@ def _contains(whole: Any, part: Any) -> bool:
     return same_json(whole, part)
 
 
-def _fits(step: Step, state: Mapping[str, Any], data: Mapping[str, Any]) -> bool:
+def fits(step: Step, state: Mapping[str, Any], data: Mapping[str, Any]) -> bool:
     key = step.correlation_key
     correlated = key is None or (key in state and key in data and same_json(data[key], state[key]))
     return correlated and _contains(data, step.match_payload or {})
@@ -55,7 +55,7 @@ def matches(
     found: dict[str, Signal] = {}
     rejected = []
     for signal in sorted(arrived, key=lambda each: each.number):
-        if signal.name in found or not _fits(step, stored, signal.data):
+        if signal.name in found or not fits(step, stored, signal.data):
             continue
         objected = None if signal.from_child else objection(step, stored, signal, index_by)
         if objected is None:

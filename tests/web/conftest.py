@@ -49,18 +49,29 @@ def report(app):
     return app.register(builder.then(publish, "publish"))
 
 
-@pytest.fixture
-async def tab():
-    """A page of headless Chromium. A script error or a breach of the policy fails the test."""
-    path = shutil.which("chromium") or shutil.which("chromium-browser")
+def program(*names):
+    path = next(filter(None, map(shutil.which, names)), None)
     if path is None:
         give_up = pytest.fail if os.environ.get("QUEUETY_REQUIRE_BROWSER") else pytest.skip
-        give_up("no chromium on PATH")
+        give_up(f"no {names[0]} on PATH")
+    return path
+
+
+@pytest.fixture(scope="module")
+async def chromium():
+    path = program("chromium", "chromium-browser")
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(executable_path=path)
-        page, trouble = await browser.new_page(viewport={"width": 1400, "height": 900}), []
-        page.on("pageerror", trouble.append)
-        page.on("console", lambda m: "Security Policy" in m.text and trouble.append(m.text))
-        yield page
+        yield browser
         await browser.close()
+
+
+@pytest.fixture
+async def tab(chromium):
+    """A page of headless Chromium. A script error or a breach of the policy fails the test."""
+    context, trouble = await chromium.new_context(viewport={"width": 1400, "height": 900}), []
+    context.on("weberror", lambda found: trouble.append(found.error))
+    context.on("console", lambda m: "Security Policy" in m.text and trouble.append(m.text))
+    yield await context.new_page()
+    await context.close()
     assert trouble == []

@@ -23,7 +23,8 @@ async def post(client, path, expected, /, **body):
 async def test_a_machine_is_started_driven_and_inspected(app, client, review):
     start = {"name": "review", "state": {"big": 2**70}, "idempotency_key": "k"}
     run_id = (await post(client, "machines", 201, **start))["id"]
-    assert await post(client, "machines", 201, **start) == {"id": run_id}
+    again = await post(client, "machines", 201, **start)
+    assert (again["id"], "already has that key" in again["warning"]) == (run_id, True)
     at, event = f"machines/{run_id}", {"event": "write", "payload": {"topic": "é"}, "event_id": "1"}
     assert (await post(client, f"{at}/events", 200, **event))["outcome"] == "applied"
     assert (await post(client, f"{at}/events", 200, **event))["outcome"] == "duplicate"
@@ -203,3 +204,19 @@ async def test_a_bad_body_is_refused_with_its_cause_and_changes_nothing(app, cli
 async def test_a_bad_query_is_a_422(client, path):
     for query in ("limit=many", "limit=0", "limit=99999999", "status=sleepy", "cursor=%00"):
         assert (await client.get(f"{path}?{query}")).status_code == 422, query
+
+
+async def test_a_signal_that_its_visit_will_pass_over_gets_a_warning(app, client):
+    builder = app.workflow("w").wait_for_signal("paid", correlation_key="order").delay(60)
+    run = app.get_run(await builder.dispatch({"order": 7}))
+
+    async def warning(order):
+        body = {"signal": "paid", "data": {"order": order}, "if_visit": (await run.status()).visit}
+        return (await post(client, f"workflows/{run.id}/signals", 200, **body)).get("warning")
+
+    assert 'needs data that has {"order":7}' in await warning(8)
+    assert await warning(7) is None
+    assert "an earlier signal has answered" in await warning(7)
+    async with app.worker():
+        await run.wait("delay_0", timeout=20)
+    assert "waits for no signal at step 'delay_0'" in await warning(7)

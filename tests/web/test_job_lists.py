@@ -1,7 +1,6 @@
 """The filters on jobs and dead letters, in the API and on the pages."""
 
 import html
-import json
 import re
 
 import pytest
@@ -34,28 +33,18 @@ async def test_delayed_jobs_come_in_pages(app, client):
     assert [job["id"] for job in first["items"] + second["items"]] == ids
     assert second["cursor"] is None
     page = (await client.get("jobs", params=asked)).text
-    assert ids[0] in page and "its set time" in page
+    assert ids[0] in page and "Its set time" in page
     following = html.unescape(re.search(r'rel="next" href="([^"]*)"', page)[1])
     assert ids[1] in (await client.get(f"jobs{following}")).text
-
-
-@pytest.mark.parametrize("query", ["", "?handler=charge&error_class=Permanent"])
-async def test_delete_all_means_those_that_the_page_showed(app, client, bury, query):
-    await bury()
-    page = (await client.get(f"dead-letters{query}")).text
-    body = json.loads(html.unescape(re.search(r'/purge"[^>]*data-body="([^"]*)"', page)[1]))
-    late = await bury()
-    assert (await client.post("api/dead-letters/purge", json=body)).json() == {"count": 1}
-    assert [job.id for job in await app.dead_letters()] == [late]
 
 
 async def test_a_cause_leads_to_its_dead_letters(client, bury):
     job_id = await bury()
     (group,) = (await client.get("api/dead-letters/counts")).json()["items"]
     assert (group["handler"], group["error_class"], group["count"]) == ("charge", "Permanent", 1)
-    page = (await client.get("dead-letters/causes")).text
-    link = html.unescape(re.search(r'href="../(dead-letters\?[^"]*)"', page)[1])
-    assert job_id in (await client.get(link)).text
+    page = (await client.get("dead-letters")).text
+    link = html.unescape(re.search(r'href="(\?queue[^"]*)"', page)[1])
+    assert job_id in (await client.get(f"dead-letters{link}")).text
     until = {"until": group["latest_at"]}
     assert job_id in (await client.get("dead-letters", params=until)).text
     assert (await client.post("api/dead-letters/retry", json=until)).json() == {"count": 1}

@@ -39,7 +39,7 @@ async def test_every_event_of_an_eventful_machine_has_a_page(h):
     await h.app.cancel_machine(run_id)
     pages = await pages_of(h.app, "machine", run_id)
     assert {"guard_completed", "timer_fired", "event_rejected", "machine_migrated"} <= pages.keys()
-    assert "Streamed text, cut short" in pages["action_failed"]
+    assert "attempt 1, cut short" in pages["action_failed"]
     assert 'class="removed"' in pages["action_completed"]
 
 
@@ -82,6 +82,6 @@ async def test_the_page_of_a_long_history_lists_a_window_around_the_event(app):
         for at in (1, 49, 50, 1234, newest):
             text = (await client.get(f"machines/{run_id}?at={at}")).text
             assert f'<a href="?at={at}" data-step aria-current="true">' in text
-            assert text.count("<li><a") <= 100
+            assert text.count('<li id="event-') <= 100
         assert "Path since" in text
         assert (await client.get(f"machines/{run_id}?at={newest + 1}")).status_code == 404

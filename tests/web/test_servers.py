@@ -25,7 +25,7 @@ COMMANDS = {
 }
 EMBEDDING = """
 import sys
-sys.modules.update(grandalf=None, jinja2=None, uvicorn=None)
+sys.modules.update(jinja2=None, uvicorn=None)
 from queuety_async.web import lifespan, stream
 from queuety_async.web.aiohttp import setup, stream
 """

@@ -1,15 +1,13 @@
-"""The debugger in headless Chromium."""
+"""A tour of the pages, on which users' text must stay text."""
 
 import asyncio
 
-import pytest
 from playwright.async_api import expect
 
 from queuety_async import Context, Permanent
 from tests.support.waiting import eventually
+from tests.web.browser.gestures import confirm
 from tests.web.hosts import served
-
-expect.set_options(timeout=30_000)
 
 
 def marked(field):
@@ -17,21 +15,10 @@ def marked(field):
     return f"\"'><u>{field}</u>"
 
 
-@pytest.fixture
-async def root(app):
-    async with served("asgi", app) as client:
-        yield str(client.base_url)
-
-
 async def shows(tab, *fields):
     for field in fields:
         await expect(tab.locator("main")).to_contain_text(marked(field).removeprefix('"'))
     assert await tab.locator("u").count() == 0
-
-
-async def confirm(tab, label):
-    await tab.get_by_role("button", name=label, exact=True).click()
-    await tab.get_by_role("button", name="Confirm").click()
 
 
 async def test_a_run_is_opened_stepped_through_and_sent_an_event(app, tab, root):
@@ -54,7 +41,7 @@ async def test_a_run_is_opened_stepped_through_and_sent_an_event(app, tab, root)
 
     await tab.goto(root + "machines")
     await shows(tab, "name", "second", "id", "version")
-    await tab.locator("tbody a").click()
+    await tab.locator("tbody a.name").click()
     current, panel = tab.locator(".node.current .title"), tab.locator("#event")
     await expect(current).to_have_text(marked("second"))
     await expect(tab.locator(".arrow.taken text")).to_have_text(["done"])
@@ -106,7 +93,7 @@ async def test_the_page_follows_a_run_as_it_streams_fails_and_is_retried(app, ta
     async with app.worker(grace=0):
         await tab.goto(f"{root}machines/{run_id}")
         await app.machine_event(run_id, "go")
-        await expect(tab.locator("#streaming pre")).to_have_text(marked("live"))
+        await expect(tab.locator(".stream pre")).to_have_text(marked("live"))
         may_fail.set()
         await expect(badge).to_have_text("Failed")
         await expect(tab.locator(".failure pre")).to_contain_text("in speak")
@@ -138,7 +125,7 @@ async def test_the_other_pages_show_text_as_text_and_their_buttons_work(app, tab
     await expect(tab.get_by_role("button", name="Resume")).to_be_visible()
     assert (await app.queue_stats(marked("queue"))).paused
 
-    await tab.get_by_label("Find by id or key").fill(job.id)
+    await tab.get_by_label("Find by").fill(job.id)
     await tab.keyboard.press("Enter")
     await shows(tab, "job", "queue", "error", "argument", "progress")
     await tab.goto(root + "dead-letters")
