@@ -112,6 +112,11 @@ class Builder(Immutable, ABC):
         keep_ms = checks.milliseconds(duration, "keep_for", DefinitionError)
         return self._with("keep_ms", max(keep_ms, 1000))
 
+    def keep_history(self, duration: Duration) -> Self:
+        """Drop timeline events and chunks once they are between one and two such durations old."""
+        history_ms = checks.milliseconds(duration, "keep_history", DefinitionError, least=1000)
+        return self._with("history_ms", history_ms)
+
     def on_end(self, job: Fillable) -> Self:
         """Enqueue `job` in the commit of each ending of a run. Call it again to add another.
 

@@ -146,11 +146,6 @@ class MachineBuilder(Builder):
         fixed = static_payload(payload, "an action's payload")
         return self._with("action", self._handler("action", handler), fixed)
 
-    def keep_history(self, duration: Duration) -> Self:
-        """Drop timeline events and chunks once they are between one and two such durations old."""
-        history_ms = checks.milliseconds(duration, "keep_history", DefinitionError, least=1000)
-        return self._with("history_ms", history_ms)
-
     def on(
         self, event: str, target: States | None, guard: Any = None, **options: Unpack[OnOptions]
     ) -> Self:

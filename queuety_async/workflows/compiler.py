@@ -65,6 +65,7 @@ def compile_workflow(
         priority=priority,
         keep_ms=settings.get("keep_ms"),
         outline=outline,
+        history_ms=settings.get("history_ms"),
     )
 
 

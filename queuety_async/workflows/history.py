@@ -94,6 +94,7 @@ async def rewind(
     index = step_index(definition, step)
     if not (completed := await _completion(runtime, run_id, definition, index, at_event)):
         when = f" at event {at_event}" if at_event else ""
+        when += ", in the history that it keeps" if definition.history_ms else ""
         raise WrongStatus(f"the workflow {run_id!r} has not completed the step {step!r}{when}.")
     past = await _data_at(runtime, run_id, completed)
     await _go_back(runtime, run_id, definition, index + 1, past, if_visit)
@@ -111,6 +112,7 @@ async def retry_settled(runtime: Runtime, run_id: str, if_visit: int | None) -> 
             continue
         past = await _data_at(runtime, run_id, completed - 1)
         if fan := past.get("_fan"):
+            await History.at(runtime, run_id, fan["since"])  # Unless `keep_history` has dropped it.
             fan["gaps"] = [*fan.get("gaps", ()), [completed, view.events]]
             ended = await fan_out.outcomes(runtime, run_id, fan)
             if not all(each.succeeded for each in ended.values()):

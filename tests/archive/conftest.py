@@ -1,7 +1,9 @@
 import asyncio
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
+from msgspec.structs import replace
 
 from queuety_async import Queuety, append, when
 from queuety_async.store.operations import archiving
@@ -52,6 +54,13 @@ async def figure(app, name):
 
 async def archived(app):
     return await figure(app, "runs")
+
+
+async def archive_now(h):
+    """Archive all that rests, without moving the clock."""
+    archiver = h._worker._archiver
+    with patch.object(archiver, "_settings", replace(archiver._settings, after_ms=0)):
+        await h.drain()
 
 
 def objects_in(folder):

@@ -26,6 +26,8 @@ async def everything_about(app, run):
         [await run.state_at(each.id) for each in timeline[:4]],
         await app.list_runs(),
         await app.machine_counts(),
+        await app.list_queues(),
+        await app.list_jobs(status="pending"),
     ]
 
 
@@ -226,3 +228,41 @@ async def test_the_harness_leaves_the_apps_own_archive_alone(folder):
         await h.advance(61)
         assert await archived(h.app) == 1
     assert not folder.exists()
+
+
+async def test_a_chart_keeps_its_regions_timers_and_history(h):
+    order = (
+        h.app.machine("order")
+        .index_by("tenant")
+        .state("active", parallel=True)
+        .on("hold", "on_hold")
+        .state("payment", parent="active")
+        .state("unpaid", parent="payment")
+        .after(DAY, "overdue")
+        .state("overdue", parent="payment")
+        .state("shipping", parent="active")
+        .state("waiting", parent="shipping")
+        .on("pack", "packed")
+        .state("packed", parent="shipping")
+        .after(2 * DAY, "waiting")
+        .state("resume", parent="active", history="deep")
+        .state("on_hold")
+        .on("release", "resume")
+    )
+    run = h.app.get_run(await order.dispatch({"tenant": "acme", "note": LONG}))
+    for step, active in [
+        (lambda: run.send("pack"), ["unpaid", "packed"]),
+        (lambda: h.advance(DAY), ["overdue", "packed"]),
+        (lambda: run.send("hold"), ["on_hold"]),
+        (lambda: run.send("release"), ["overdue", "packed"]),
+        (lambda: h.advance(2 * DAY), ["overdue", "waiting"]),
+    ]:
+        await step()
+        before = await everything_about(h.app, run)
+        await h.advance(HOUR + 1)
+        assert (await everything_about(h.app, run), await archived(h.app)) == (before, 1)
+        assert (await run.status()).active_states == active
+        assert len(await h.app.list_runs(state=active[-1], where={"tenant": "acme"})) == 1
+    await run.cancel()
+    await h.advance(HOUR + 1)
+    assert (await h.app.purge_machines(0), await h.app.list_runs(state="waiting")) == (1, [])

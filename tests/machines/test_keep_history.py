@@ -1,6 +1,6 @@
 import pytest
 
-from queuety_async import NotFound, append
+from queuety_async import NotFound, Permanent, WrongStatus, append
 from tests.machines.support import data, events
 from tests.web.hosts import served
 
@@ -57,3 +57,32 @@ async def test_a_run_at_rest_keeps_only_its_state_and_still_works(h, chat, serve
         assert (await client.get(f"machines/{run.id}")).status_code == 200
     assert (await run.call("say", {"n": 2})).state == {"said": [1, 2]}
     assert (await run.timeline(1))[0].id == int(first.cursor) + 1
+
+
+async def test_a_workflow_drops_its_history_but_not_the_outcomes_of_open_branches(h):
+    broken = [2]
+
+    async def plan():
+        return {"items": [1, 2, 3]}
+
+    async def double(item):
+        if item in broken:
+            raise Permanent("not yet")
+        return 2 * item
+
+    flow = h.app.workflow("flow").keep_history(DAY).then(plan, "plan").delay(3 * DAY)
+    flow = flow.for_each("items", double, "all", concurrency=1).wait_for_signal("go")
+    run = h.app.get_run(await flow.dispatch())
+    await h.advance(9 * DAY)
+    assert (await run.status()).status == "failed"
+    broken.clear()
+    await run.retry()
+    await h.advance(2.1 * DAY)
+    assert (await run.timeline(), (await run.trace()).steps) == ([], [])
+    with pytest.raises(WrongStatus, match="in the history that it keeps"):
+        await h.app.rewind_workflow(run.id, "plan")
+    async with served("asgi", h.app) as client:
+        assert (await client.get(f"workflows/{run.id}")).status_code == 200
+    state = (await run.call("go")).state
+    assert [each["output"] for each in state["all"]["results"]] == [2, 4, 6]
+    assert (await run.timeline())[-1].state_after == state

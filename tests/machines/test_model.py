@@ -136,6 +136,8 @@ def to_builder(app, graph):
 
 async def take_step(h, machine_id, model, step):
     match step:
+        case "call", disturb:
+            await disturb(h, machine_id, model)
         case "send", event, payload, event_id, visits_ago:
             if_visit = None if visits_ago is None else max(1, model.visit - visits_ago)
             options = {"event_id": event_id, "if_visit": if_visit}
@@ -169,6 +171,10 @@ async def compare_histories(app, machine_id, model):
         assert event.state_after == expected
         assert await app.machine_state_at(machine_id, event.id) == expected
     assert changes == []
+    await compare_undelivered(app, machine_id, model)
+
+
+async def compare_undelivered(app, machine_id, model):
     kept = [each for each in await app.undelivered_events(1000) if each.machine_id == machine_id]
     assert [(each.event, each.payload, each.reason) for each in kept[::-1]] == model.undelivered
 

@@ -13,6 +13,7 @@ from queuety_async.store.transport.batch import Access, Operation
 
 # What a worker has taken and not finished is due again after this.
 _CLAIM_MS = 10_000
+_LATE_UPLOAD_MS = 600_000
 Chore: TypeAlias = Literal["old_runs", "orphans"]
 
 
@@ -70,8 +71,10 @@ def archive(
     return shard.call(_ARCHIVE, arguments, shard.keys.run_with_chunks(run_id))
 
 
-def give_up(shard: Shard, run_id: str, claim: str) -> Future[bool]:
-    return shard.call(_ARCHIVE, (run_id, claim), shard.keys.run_with_chunks(run_id))
+def give_up(shard: Shard, run_id: str, claim: str, grace_ms: int) -> Future[bool]:
+    """An upload that has failed may yet arrive, so its object is not deleted at once."""
+    arguments = (run_id, claim, None, None, None, max(0, grace_ms - _LATE_UPLOAD_MS))
+    return shard.call(_ARCHIVE, arguments, shard.keys.run_with_chunks(run_id))
 
 
 def restore(

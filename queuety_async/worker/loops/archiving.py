@@ -160,13 +160,13 @@ class Archiver:
         with contextlib.suppress(RunNotFound):
             exported = await moving.try_export(self._runtime, run_id)
         if not exported:
-            await archiving.give_up(shard, run_id, claim)
+            await archiving.give_up(shard, run_id, claim, self._settings.grace_ms)
             return
         data, version = exported
         try:
             await self._objects.put(identity, f"{run_id}/{claim}", data)
         except _FAILURES:
-            await archiving.give_up(shard, run_id, claim)
+            await archiving.give_up(shard, run_id, claim, self._settings.grace_ms)
             raise
         await archiving.archive(shard, run_id, claim, version, bundles.digest(data), len(data))
 
@@ -195,10 +195,15 @@ class Archiver:
 
     async def _find_orphans(self, shard: Shard) -> bool:
         """Redis notes each object before it is stored, but forgets some if it loses writes."""
-        last = await archiving.progress(shard, "orphans")
-        if shard.now_ms - int(last or 0) > _ORPHAN_SEARCH_MS:
-            await self._objects.verify(identity := (await self._survey(shard)).identity)
-            await archiving.note_progress(shard, "orphans", shard.now_ms)
+        if shard.now_ms < int(await archiving.progress(shard, "orphans") or 0):
+            return False
+        await self._objects.verify(identity := (await self._survey(shard)).identity)
+
+        async def search(_: str) -> None:
+            # If this worker stops, another begins again.
+            await archiving.note_progress(shard, "orphans", shard.now_ms + _ORPHAN_SEARCH_MS // 24)
             async for names in self._objects.names(identity, f"{shard.number:02x}"):
                 await archiving.note_orphans(shard, names)
-        return False
+            await archiving.note_progress(shard, "orphans", shard.now_ms + _ORPHAN_SEARCH_MS)
+
+        return await self._each(search, [identity])

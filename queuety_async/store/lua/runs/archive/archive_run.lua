@@ -1,10 +1,10 @@
 -- Replace a run by its stub, now that its object is stored. `version` is that of the export. With
--- none, the claim is given up, and the run rests on.
+-- none, the claim is given up, and the object has had `aged_ms` of its grace.
 --
--- Reply  whether it is archived. If not, the object may be collected at once.
+-- Reply  whether it is archived. If it has changed, the object may be collected at once.
 local runs, stubs = use("runs"), use("stubs")
 
-return function(id, claim, version, digest, bytes)
+return function(id, claim, version, digest, bytes, aged_ms)
   local run, object = runs.read(id), id .. "/" .. claim
   local function stands(key, member)
     return tonumber(redis.call("ZSCORE", key, member)) == tonumber(claim)
@@ -19,7 +19,8 @@ return function(id, claim, version, digest, bytes)
     if run then
       use("resting").offer(run)
     end
-    redis.call("ZADD", keys.garbage, 0, object)
+    local since = version and 0 or use("batch").microseconds - aged_ms * 1000
+    redis.call("ZADD", keys.garbage, since, object)
     return false
   end
   stubs.note_indexed(run, runs)

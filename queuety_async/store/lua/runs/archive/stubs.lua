@@ -154,8 +154,8 @@ end
 
 -- Count a stub that is made (`step` 1), or that goes (-1) and leaves its object to be collected.
 function stubs.count(run, stub, step)
-  use("counts").add("archived", step)
-  use("counts").add("archived_bytes", step * stub.bytes)
+  use("counts").add("archive\nruns", step)
+  use("counts").add("archive\nbytes", step * stub.bytes)
   if step < 0 then
     server.call("ZADD", keys.garbage, batch.microseconds, run.id .. "/" .. stub.name)
   end

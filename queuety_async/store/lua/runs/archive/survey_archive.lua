@@ -12,7 +12,7 @@ return function(after_ms, grace_ms)
     local latest = age_ms and batch.microseconds - age_ms * 1000 or "+inf"
     return batch.archive and redis.call("ZCOUNT", key, "-inf", latest) or 0
   end
-  local counted = redis.call("HMGET", keys.counts, "archived", "archived_bytes")
+  local counted = redis.call("HMGET", keys.counts, "archive\nruns", "archive\nbytes")
   return wire.ArchiveSurvey{
     identity = batch.archive or "",
     used = memory("used_memory") - memory("mem_not_counted_for_evict"),

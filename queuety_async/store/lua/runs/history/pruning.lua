@@ -6,7 +6,9 @@ local batch, chunks, runs = use("batch"), use("chunks"), use("runs")
 local timeline = use("timeline")
 
 return function(run)
-  local more, history_ms = run.more, runs.row(run).history_ms
+  -- A workflow reads the outcomes of its branches from its history, until it has joined them.
+  local has_branches = use("data").stored(run, '"_fan"')
+  local more, history_ms = run.more, not has_branches and runs.row(run).history_ms
   local cut = history_ms and more.cut
   more.prune_at, more.cut = nil, nil
   if cut then
