@@ -37,7 +37,7 @@ from queuety_async.model.records import (
     TimelineEvent,
     UndeliveredEvent,
 )
-from queuety_async.model.run_records import RunRow, RunStatus
+from queuety_async.model.run_records import ArchiveInfo, RunRow, RunStatus
 from queuety_async.model.table import Definition
 from queuety_async.model.workflow_records import (
     WorkflowEvent,
@@ -56,6 +56,7 @@ class BlockingQueuety:
     def approve_workflow(
         self, workflow_id: str, data: Any = ..., signal_name: str = ..., **options: Unpack[Sending]
     ) -> Receipt: ...
+    def archive_info(self) -> ArchiveInfo: ...
     def budget_usage(self, *, group: str | None = ..., queue: str | None = ...) -> BudgetUsage: ...
     def cancel_job(self, job_id: str) -> None: ...
     def cancel_machine(self, machine_id: str, *, if_visit: int | None = ...) -> None: ...
