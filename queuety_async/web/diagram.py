@@ -22,9 +22,13 @@ _TITLE_CHARACTER, _SMALL_CHARACTER = 7.6, 6.4
 
 
 class _State(NamedTuple):
+    """`look` has the words that the style sheet goes by."""
+
     name: str
-    terminal: str | None
-    caption: str
+    parent: str | None = None
+    terminal: str | None = None
+    caption: str = ""
+    look: tuple[str, ...] = ()
 
 
 class Node(NamedTuple):
@@ -32,6 +36,7 @@ class Node(NamedTuple):
     title: str
     lines: list[str]
     terminal: str | None
+    look: tuple[str, ...]
     box: Box
 
 
@@ -59,25 +64,29 @@ def draw(definition: Definition, journey: Journey) -> tuple[Picture, Counter[Mov
             taken[ANYWHERE if shared else source, target] += count
     # A workflow's step can jump to any other, which no table shows.
     labels |= dict.fromkeys(sorted(taken.keys() - labels.keys()), ("jump",))
-    states, top = list(_states(definition)), targets_of(definition.initial)[0]
+    states, tree = list(_states(definition)), definition.tree
+    top = tree.path(targets_of(definition.initial)[0])[0]
     if is_part := len(labels) > MOST_ARROWS:
-        centre = journey.current if journey.current in definition.by_name else top
-        labels = _nearest(labels, centre)
-        kept = {centre, *(name for move in labels for name in move)}
+        centres = [name for name in journey.active if name in definition.by_name] or [top]
+        labels = _nearest(labels, centres)
+        near = {*centres, *(name for move in labels for name in move)}
+        kept = {holder for name in near for holder in tree.path(name)}
         states = [state for state in states if state.name in kept]
         top = top if top in kept else states[0].name
     if any(source == ANYWHERE for source, _ in labels):
-        states.append(_State(ANYWHERE, None, ""))
+        states.append(_State(ANYWHERE, look=("anywhere",)))
     return _picture(tuple(states), top, tuple(labels.items()))._replace(is_part=is_part), taken
 
 
-def _nearest(labels: dict[Move, tuple[str, ...]], centre: str) -> dict[Move, tuple[str, ...]]:
-    """A huge graph is slow to lay out and no use to look at, so take the part around a state."""
+def _nearest(
+    labels: dict[Move, tuple[str, ...]], centres: list[str]
+) -> dict[Move, tuple[str, ...]]:
+    """A huge graph is slow to lay out and no use to look at, so take the part around the run."""
     touching = defaultdict(list)
     for move in labels:
         for name in move:
             touching[name].append(move)
-    reached, kept = [centre], set[Move]()
+    reached, kept = [*centres], set[Move]()
     for name in reached:
         for move in touching.pop(name, ()):
             if len(kept) < MOST_ARROWS:
@@ -86,13 +95,32 @@ def _nearest(labels: dict[Move, tuple[str, ...]], centre: str) -> dict[Move, tup
     return {move: lines for move, lines in labels.items() if move in kept}
 
 
+def _looks(definition: Definition, state: State) -> Iterator[str]:
+    tree, parent = definition.tree, definition.by_name.get(state.parent or "")
+    if tree.children[state.name]:
+        yield "holder"
+    if state.terminal or state.final:
+        yield "final"
+    if state.history:
+        yield "history"
+    elif parent and parent.parallel:
+        yield "region"
+    else:
+        firsts = parent.initial or tree.children[parent.name][0] if parent else definition.initial
+        if any(state.name in tree.path(first) for first in targets_of(firsts)):
+            yield "initial"
+
+
 def _states(definition: Definition) -> Iterator[_State]:
+    """Each comes after the one that holds it, and so is drawn over it."""
     steps = definition.outline.steps if definition.outline else ()
     kinds = {step.name: step.type for step in steps if step.type != "single"}
-    for state in definition.states:
+    for state in sorted(definition.states, key=lambda each: len(definition.tree.path(each.name))):
         handler = state.action.handler if state.action else None
-        parts = (kinds.get(state.name), handler if handler != state.name else None)
-        yield _State(state.name, state.terminal, ": ".join(filter(None, parts)))
+        kind = f"{state.history} history" if state.history else kinds.get(state.name)
+        parts = ("parallel" if state.parallel else kind, handler if handler != state.name else None)
+        caption, look = ": ".join(filter(None, parts)), tuple(_looks(definition, state))
+        yield _State(state.name, state.parent, state.terminal, caption, look)
 
 
 def _labels(definition: Definition) -> dict[Move, tuple[str, ...]]:
@@ -145,9 +173,9 @@ def _picture(
     sizes = [
         Size(
             max(64, _columns([title]) * _TITLE_CHARACTER, _columns(lines) * _SMALL_CHARACTER) + 30,
-            32 + LINE * len(lines),
+            (24 if "holder" in state.look else 32) + LINE * len(lines),
         )
-        for title, lines in zip(titles, captions, strict=True)
+        for state, title, lines in zip(states, titles, captions, strict=True)
     ]
     texts = {move: _shown(lines) for move, lines in labels.items() if move[0] != move[1]}
     links = [
@@ -158,9 +186,10 @@ def _picture(
         )
         for (a, b), t in texts.items()
     ]
-    placed = arrange(sizes, links, number[initial], {})
+    parents = {number[state.name]: number[state.parent] for state in states if state.parent}
+    placed = arrange(sizes, links, number[initial], parents)
     nodes = [
-        Node(state.name, title, lines, state.terminal, box)
+        Node(state.name, title, lines, state.terminal, state.look, box)
         for state, title, lines, box in zip(states, titles, captions, placed.nodes, strict=True)
     ]
     arrows = [

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from markupsafe import Markup, escape
 
-from queuety_async import QueueStats, WorkerInfo
+from queuety_async import QueueStats, RunRow, WorkerInfo
 
 LONGEST = 20_000
 _TOKENS = re.compile(
@@ -122,6 +122,10 @@ def filter_name(field: str) -> str:
     return key if key != field else "Key starts with" if field == "key_prefix" else words(field)
 
 
+def place(run: RunRow) -> str:
+    return ", ".join(run.active_states) if run.kind == "machine" else run.current_state or ""
+
+
 def tasks(queue: QueueStats, place: str) -> int:
     """Work that waits for a missing handler is queued too."""
     if place == "queued":
@@ -142,7 +146,7 @@ FILTERS = {
     f.__name__: f
     for group in (
         (text, brief, number, counted, capital, words, status, tone, filter_name),
-        (span, ago, since, exact, tasks, serving),
+        (span, ago, since, exact, place, tasks, serving),
     )
     for f in group
 }

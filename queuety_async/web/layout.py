@@ -83,7 +83,7 @@ def arrange(
 ) -> Layout:
     """The size of a node that is a parent is that of its title, which goes in its top left."""
     children = defaultdict[int | None, list[int]](list)
-    for node in sorted(range(len(nodes)), key=lambda each: each != first or each in parents):
+    for node in sorted(range(len(nodes)), key=lambda each: each != first):
         children[parents.get(node)].append(node)
 
     def draw(box: int | None, own_links: dict[int, Link]) -> _Drawing:

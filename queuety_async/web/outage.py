@@ -4,8 +4,9 @@ import asyncio
 from collections.abc import Awaitable
 from typing import TypeVar
 
-from queuety_async import Queuety
+from queuety_async import ConfigurationError, Queuety, StoreError
 from queuety_async.kernel.runtime import runtime_of
+from queuety_async.model.logs import log
 from queuety_async.web.messages import HttpError, Request
 from queuety_async.web.routing import Routes
 
@@ -20,17 +21,29 @@ def _ping(app: Queuety) -> Awaitable[object]:
     return asyncio.gather(*(s.field("meta", "layout") for s in runtime_of(app).store.shards))
 
 
+async def _is_answering(app: Queuety) -> bool:
+    try:
+        await asyncio.wait_for(_ping(app), _SILENT_SECONDS)
+    except (TimeoutError, StoreError):
+        return False
+    return True
+
+
 async def unless_away(app: Queuety, page: Awaitable[Result]) -> Result:
     """A page may take as long as it needs while Redis goes on answering."""
     making = asyncio.ensure_future(page)
     try:
         while not (await asyncio.wait([making], timeout=_SLOW_SECONDS))[0]:
-            try:
-                await asyncio.wait_for(_ping(app), _SILENT_SECONDS)
-            except TimeoutError:
-                if not making.done():
-                    raise HttpError(503, "store_unavailable", "Redis is not answering.") from None
+            if not await _is_answering(app) and not making.done():
+                raise HttpError(503, "store_unavailable", "Redis is not answering.")
         return making.result()
+    except ConfigurationError as error:
+        raise HttpError(503, "not_configured", str(error)) from None
+    except StoreError as error:
+        if runtime_of(app).store.archive.is_set and await _is_answering(app):
+            log.warning("request_failed", error=str(error))
+            raise HttpError(503, "archive_unavailable", "The archive cannot be read.") from None
+        raise
     finally:
         making.cancel()
 

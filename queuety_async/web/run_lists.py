@@ -44,10 +44,15 @@ async def _choices(app: Queuety, kind: RunKind | None, asked: Listing) -> dict[s
         states.add(place := own.place(definition, bucket.state))
         if asked.state in (None, place) and asked.version in (None, definition.version):
             sizes[own.status(definition, bucket.state, stored)] += bucket.size
+    charts = {group.definition.id: group.definition for group in named if group.definition.is_chart}
+    states.update(
+        each.name for chart in charts.values() for each in chart.states if not each.history
+    )
     statuses = (each for own in kinds.values() if kind in (None, own.name) for each in own.statuses)
     indexed = sorted({key for group in named for key in group.definition.index_by})
     return {
-        "sizes": sizes,
+        # A chart is counted in one place, though it is in several states.
+        "sizes": None if charts and asked.state else sizes,
         "statuses": list(dict.fromkeys(statuses)),
         "names": sorted({group.definition.name for group in groups}),
         "states": sorted(filter(None, states)),

@@ -8,10 +8,12 @@ import anyio
 import msgspec
 
 from queuety_async import Chunk, NotFound, Run, TimelineEvent
+from queuety_async.kernel.runs.history import History
+from queuety_async.kernel.runtime import runtime_of
 from queuety_async.model.enums import ENDED
 from queuety_async.web import diagram, run_api, streamed
 from queuety_async.web.difference import changes, excerpts
-from queuety_async.web.journey import follow
+from queuety_async.web.journey import follow, follow_chart
 from queuety_async.web.messages import Reply, Request
 from queuety_async.web.rendering import page
 from queuety_async.web.routing import Routes
@@ -71,6 +73,13 @@ async def _state_before(run: Run, event: TimelineEvent) -> dict[str, Any]:
     return event.state_before or {}
 
 
+async def _active_at(request: Request, event: TimelineEvent) -> dict[str, int]:
+    """The states of a chart that are active after an event, with their visits."""
+    history = await History.open(runtime_of(request.app), event.machine_id, event.id)
+    past = await history.replayed()
+    return past.chart.visits if past.chart else {past.state_name: past.visit}
+
+
 @run_api.on_run("GET", "", *KINDS, table=routes, base="")
 async def run_page(request: Request, run: Run) -> Reply:
     pinned = request.options(Place).at
@@ -91,12 +100,20 @@ async def run_page(request: Request, run: Run) -> Reply:
     selected = shown[0] if shown else await _in_place_of_history(run)
     window, at = window or [selected], selected.id
     earlier = [event for event in window if event.id <= at]
-    journey = follow(earlier, definition)
+    visits = {selected.visit: selected.state_name}
+    if definition.is_chart:
+        active = await _active_at(request, selected)
+        journey = follow_chart(earlier or [selected], definition, list(active))
+        if not (pinned and selected.attempt):
+            acting = {state.name for state in definition.states if state.action}
+            visits |= {visit: name for name, visit in active.items() if name in acting}
+    else:
+        journey = follow(earlier, definition)
     # The first layout of a large graph must not hold up an embedded worker's loop.
     picture, taken = await anyio.to_thread.run_sync(diagram.draw, definition, journey)
     summary, streams, before = await asyncio.gather(
         summarise(request.app, run, status, window),
-        streamed.of_visit(request.app, selected, window),
+        streamed.of_visits(request.app, run.id, visits, window),
         _state_before(run, selected),
     )
     if pinned and selected.index is not None:
@@ -108,6 +125,7 @@ async def run_page(request: Request, run: Run) -> Reply:
         run=run,
         status=status,
         summary=summary,
+        is_chart=definition.is_chart,
         steps=definition.outline.steps if definition.outline else (),
         last_error=next((e.error for e in reversed(window) if e.error), None)
         if last == newest

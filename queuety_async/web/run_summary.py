@@ -26,6 +26,7 @@ class Summary(NamedTuple):
     """`mail` has how many of each event wait in the mailbox, as text."""
 
     status: str
+    has_work: bool
     controls: set[str]
     step: Step | None
     mail: dict[str, str]
@@ -55,7 +56,9 @@ async def with_unwinding(app: Queuety, rows: Page[RunRow]) -> Page[RunRow]:
 async def _controls(app: Queuety, status: RunStatus, view: RunView, table: Definition) -> set[str]:
     """Those that would do something now. `control_run.lua` has the last word."""
     state, is_paused = table.by_name[view.state_name], view.status == "paused"
-    can_cancel = not view.has_ended or status.retryable or state.on_cancel
+    can_cancel = (
+        not view.has_ended or (status.retryable and view.status == "failed") or state.on_cancel
+    )
     controls = {
         "send": status.available_events,
         "pause": not (view.has_ended or is_paused or view.cancelling),
@@ -94,4 +97,11 @@ async def summarise(
     )
     step = step_at(table, view.state_name) if table.outline else None
     shown = _unwinding(view, table) or status.status
-    return Summary(shown, controls, step, mail, await with_unwinding(app, children))
+    return Summary(
+        shown,
+        view.action_pending or bool(view.acting),
+        controls,
+        step,
+        mail,
+        await with_unwinding(app, children),
+    )

@@ -1,4 +1,4 @@
-"""What the handlers of one visit have streamed, with each attempt and branch apart."""
+"""What the handlers of some visits have streamed, with each attempt and branch apart."""
 
 from contextlib import aclosing
 from dataclasses import dataclass, field
@@ -12,6 +12,8 @@ from queuety_async.model.timeline import ATTEMPT_ENDINGS
 
 @dataclass
 class Stream:
+    state: str
+    visit: int
     index: int | None
     attempt: int
     chunks: list[Chunk] = field(default_factory=list)
@@ -30,19 +32,19 @@ class Stream:
         return [{chunk.kind: chunk.value} for chunk in self.chunks if chunk.kind != "text"]
 
 
-async def of_visit(
-    app: Queuety, selected: TimelineEvent, window: list[TimelineEvent]
+async def of_visits(
+    app: Queuety, run_id: str, visits: dict[int, str], window: list[TimelineEvent]
 ) -> list[Stream]:
-    """In the order of branches, with those still going first, and then of attempts."""
-    visit, streams = selected.visit, dict[tuple[int | None, int | None], Stream]()
+    """By visit, branch and attempt, with those still going first. `visits` gives their states."""
+    streams: dict[tuple[int, int | None, int | None], Stream] = {}
 
     def add(chunk: Chunk) -> None:
-        if chunk.visit == visit:
-            key = chunk.index, chunk.attempt
-            streams.setdefault(key, Stream(*key)).chunks.append(chunk)
+        if chunk.visit in visits:
+            key = chunk.visit, chunk.index, chunk.attempt
+            streams.setdefault(key, Stream(visits[chunk.visit], *key)).chunks.append(chunk)
 
-    first = next((event for event in window if event.visit == visit), selected)
-    history = await History.open(runtime_of(app), selected.machine_id, first.id - 1)
+    first = next((event for event in window if event.visit >= min(visits)), window[0])
+    history = await History.open(runtime_of(app), run_id, first.id - 1)
     if not history.location.chunk_count:
         return []
     if first is window[0]:
@@ -52,13 +54,15 @@ async def of_visit(
         async for item in items:
             if isinstance(item, Chunk):
                 add(item)
-            elif item.visit > visit:
+            elif item.event in ATTEMPT_ENDINGS:
+                if own := streams.get((item.visit, item.index, item.attempt)):
+                    own.ending = item.event
+            elif item.id > window[-1].id and item.visit > max(visits):
                 break
-            elif item.event in ATTEMPT_ENDINGS and (item.index, item.attempt) in streams:
-                streams[item.index, item.attempt].ending = item.event
-    for (index, attempt), stream in streams.items():
+    for stream in streams.values():
         # The timeline has only the last attempt of a branch.
-        if (index, (attempt or 0) + 1) in streams:
+        if (stream.visit, stream.index, stream.attempt + 1) in streams:
             stream.ending = "action_failed"
-    going = {stream.index for stream in streams.values() if not stream.ending}
-    return sorted(streams.values(), key=lambda s: (s.index not in going, s.index or 0, s.attempt))
+    going = {(each.visit, each.index) for each in streams.values() if not each.ending}
+    ordered = sorted(streams.values(), key=lambda s: (s.visit, s.index or 0, s.attempt))
+    return sorted(ordered, key=lambda each: (each.visit, each.index) not in going)

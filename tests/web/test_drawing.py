@@ -69,7 +69,7 @@ def test_an_event_that_every_state_takes_is_drawn_once():
     builder = Queuety().machine("door").on_any("smash", "gone", when.payload("force") > 3)
     builder = builder.state("shut").on("open", "ajar").state("ajar").on("close", "shut")
     definition = builder.state("gone", "failed").build()
-    journey = Journey("gone", {}, Counter([("shut", "ajar"), ("ajar", "gone")]), {})
+    journey = Journey(["gone"], moves=Counter([("shut", "ajar"), ("ajar", "gone")]))
     picture, taken = diagram.draw(definition, journey)
     assert {a.move for a in picture.arrows} == {("shut", "ajar"), ("ajar", "shut"), ("", "gone")}
     assert set(taken) == {("shut", "ajar"), ("", "gone")}
@@ -99,7 +99,7 @@ def test_a_huge_graph_is_drawn_around_the_current_state():
     builder = Queuety().machine("ring")
     for number in range(1000):
         builder = builder.state(f"s{number}").on("next", f"s{(number + 1) % 1000}")
-    picture, _ = diagram.draw(builder.build(), Journey("s500", {}, Counter(), {}))
+    picture, _ = diagram.draw(builder.build(), Journey(["s500"]))
     assert picture.is_part
     assert [node.name for node in picture.nodes] == [f"s{number}" for number in range(400, 601)]
 

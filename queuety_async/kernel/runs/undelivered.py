@@ -20,7 +20,7 @@ def _advice(event: str, definition: Definition, state: State | None) -> str:
     known = {name for each in definition.states for name in taken_in(each)}
     if event not in known:
         return checks.near_match(event, known)
-    taken = taken_in(state) if state else ()
+    taken = taken_in(state) if state and not state.parallel else ()
     return f" That state takes {checks.listed(taken)}." if taken and event not in taken else ""
 
 

@@ -8,8 +8,7 @@ const LOAD_TIMEOUT_MS = 60000;
 const REST_FACTOR = 8;
 const TROUBLES = {
   signedOut: "You are signed out. Reload the page to sign in again.",
-  redisAway: "Redis is away. This page is out of date, and will catch up when Redis is back.",
-  noAnswer: "The server is not answering. This page is out of date, and will catch up when it does.",
+  noAnswer: "The server is not answering. This page will catch up when it can.",
 };
 
 let trouble = "";
@@ -30,10 +29,13 @@ async function read(url, timeoutMs) {
   const { response, kind } = await ask(url, { signal: AbortSignal.timeout(timeoutMs) });
   if (kind) return { problem: TROUBLES[kind] };
   if (response.status === 403) return { problem: TROUBLES.signedOut };
-  if (response.status >= 500) return { problem: TROUBLES.redisAway };
   const { gone } = find("main").dataset;
   if (response.status === 404 && gone) return { problem: gone, isGone: true };
-  return response.text().then((html) => ({ html }), () => ({ problem: TROUBLES.noAnswer }));
+  const html = await response.text().catch(() => null);
+  if (html === null) return { problem: TROUBLES.noAnswer };
+  const fresh = new DOMParser().parseFromString(html, "text/html");
+  const problem = find("main", fresh)?.dataset.trouble;
+  return problem ? { problem } : { fresh };
 }
 
 const isHeld = () => !getSelection().isCollapsed;
@@ -64,11 +66,10 @@ function refresh() {
 
 async function load() {
   const began = Date.now();
-  const { html, problem = "", isGone = false } = await read(location.href, LOAD_TIMEOUT_MS);
+  const { fresh, problem = "", isGone = false } = await read(location.href, LOAD_TIMEOUT_MS);
   [trouble, loadedAt, loadMs] = [problem, Date.now(), problem ? 0 : Date.now() - began];
   document.body.classList.toggle("gone", isGone);
-  if (html) {
-    const fresh = new DOMParser().parseFromString(html, "text/html");
+  if (fresh) {
     document.title = fresh.title;
     const focused = document.activeElement;
     morph(find("main"), find("main", fresh));
@@ -137,7 +138,7 @@ document.addEventListener("selectionchange", showState);
 document.addEventListener("visibilitychange", () => refreshIfFree(0));
 
 addEventListener("DOMContentLoaded", () => {
-  if (find("main").dataset.status >= 500) trouble = TROUBLES.redisAway;
+  trouble = find("main").dataset.trouble ?? "";
   showState();
   dispatchEvent(new Event("shown"));
   setInterval(() => refreshIfFree(REST_FACTOR) || document.hidden || takePulse(), POLL_MS);

@@ -21,7 +21,7 @@ addEventListener("shown", () => {
   if (event === shownEvent) return;
   shownEvent = event;
   reveal(find(".events [aria-current]"), find("#timeline"));
-  reveal(find(".node.current"), find("#diagram"));
+  reveal(find(".node.current:not(.holder)"), find("#diagram"));
   find("#event .body").scrollTop = 0;
 });
 

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 
-from queuety_async import Permanent
+from queuety_async import Permanent, when
 from tests.jobs.support import counted
 from tests.support.waiting import eventually
 
@@ -18,6 +18,32 @@ def twelve_states(app):
         builder = builder.state(name).on(f"to_{following}", following)
         builder = builder.after(86_400, "expired") if name == "paying" else builder
     return builder.state("closed", "completed").state("expired", "cancelled")
+
+
+def order_chart(app):
+    async def pack(ctx):
+        await ctx.chunk("Two boxes")
+        await asyncio.Event().wait()
+
+    @app.job
+    async def release_bench(): ...
+
+    return (
+        app.machine("shop")
+        .state("active", parallel=True)
+            .on("cancel", "cancelled").on("hold", "on_hold").on_done("completed")
+        .state("payment", parent="active")
+        .state("unpaid", parent="payment").on("pay", "paid").at("pay_by", "cancelled")
+        .state("paid", parent="payment", final=True)
+        .state("shipping", parent="active")
+        .state("waiting", parent="shipping").always("packing", when.in_state("paid"))
+        .state("packing", parent="shipping")
+            .action(pack).on("packed", "shipped").on_exit(release_bench)
+        .state("shipped", parent="shipping", final=True)
+        .state("resume", parent="active", history="deep")
+        .state("on_hold").on("release", "resume")
+        .state("completed", "completed").state("cancelled", "cancelled")
+    )  # fmt: skip
 
 
 def saga(app, may_release=None):
@@ -79,6 +105,9 @@ async def incident(app):
     stray = app.get_run(await odd.dispatch({"tenant": LONG}, idempotency_key="o-" + LONG))
     await stray.send("late", {"note": LONG})
     await stray.cancel()
+    chart = app.get_run(await order_chart(app).dispatch({"pay_by": "2999-01-01T00:00:00Z"}))
+    for event in ("hold", "release", "pay"):
+        await chart.send(event)
     book = app.workflow("book").for_each("pages", render, concurrency=2).wait_for_approval()
     book_id, trip_id = await book.dispatch({"pages": [*range(400)]}), await saga(app).dispatch()
     async with app.worker(grace=0):
@@ -96,6 +125,7 @@ async def incident(app):
             "order": f"machines/{order.id}",
             "long names": f"machines/{stray.id}",
             "fan-out": f"workflows/{book_id}",
+            "chart": f"machines/{chart.id}",
             "saga": f"workflows/{trip_id}",
             "finder": "find?q=o-",
             "jobs": "jobs?status=parked",
