@@ -28,7 +28,13 @@ from bench.wide import (
     workflows,
 )
 
-COMPARISONS = [comparison.jobs, comparison.sessions, comparison.durable]
+COMPARISONS = [
+    comparison.jobs,
+    comparison.sync,
+    comparison.ordered,
+    comparison.sessions,
+    comparison.durable,
+]
 WIDE = [
     variants.variants,
     growth.stored,

@@ -11,6 +11,7 @@ from bench.results import OURS
 from tests.support.servers import RedisServer
 
 OURS_BUDGETED = f"{OURS}, under a group and a bucket"
+OURS_ORDERED = f"{OURS}, ordered_by"
 OURS_PYTHON_GUARD = f"{OURS}, Python guard"
 OURS_FSYNC = f"{OURS}, fsync on every write"
 BY_HAND = "taskiq + hash + Lua, by hand"
@@ -49,6 +50,27 @@ async def jobs(run):
             "saq": entrant("saq"),
         }
         await _compare(run, "jobs", entrants, rounds=5)
+
+
+async def sync(run):
+    """One blocking caller, and sync handlers, beside Celery and Dramatiq."""
+    with RedisServer() as server:
+        entrant = partial(_entrant, run, server, trials.sync_jobs)
+        entrants = {
+            OURS: entrant("queuety", 20_000, {"sync": True}),
+            "Celery": entrant("celery", 3000),
+            "Dramatiq": entrant("dramatiq", 5000),
+            "Dramatiq, one thread": entrant("dramatiq", 5000, {"threads": 1}),
+        }
+        await _compare(run, "sync jobs", entrants, rounds=5)
+
+
+async def ordered(run):
+    """10,000 keys with ten jobs each, with and without ordered_by."""
+    with RedisServer() as server:
+        entrant = partial(_entrant, run, server, trials.keyed_jobs, "queuety", 10_000)
+        entrants = {OURS: entrant(), OURS_ORDERED: entrant({"ordered": True})}
+        await _compare(run, "ordered jobs", entrants, rounds=5)
 
 
 async def sessions(run):

@@ -10,6 +10,8 @@ REQUIREMENTS = {
     "taskiq": ["taskiq", "taskiq-redis", "hiredis", "orjson"],
     "bullmq": ["bullmq", "hiredis"],
     "saq": ["saq", "redis[hiredis]", "typing-extensions"],
+    "celery": ["celery[redis]", "hiredis"],
+    "dramatiq": ["dramatiq[redis]", "hiredis"],
     "langgraph": ["langgraph", "langgraph-checkpoint-postgres", "psycopg[binary,pool]"],
     "dbos": ["dbos"],
     "temporal": ["temporalio"],

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from bench.comparison import OURS_BUDGETED, OURS_PYTHON_GUARD
+from bench.comparison import OURS_BUDGETED, OURS_ORDERED, OURS_PYTHON_GUARD
 from bench.results import OURS
 
 
@@ -32,6 +32,14 @@ TARGETS = [
         ours=OURS_BUDGETED,
         against=OURS,
     ),
+    Target(
+        "Drain in order, 10,000 keys, a second",
+        *("ordered jobs", "drain/s", 0.34),
+        ours=OURS_ORDERED,
+        against=OURS,
+    ),
+    Target("Enqueue from one sync caller, a second", "sync jobs", "enqueue/s, 1 caller", 2),
+    Target("Drain sync handlers, a second", "sync jobs", "drain/s", 5),
     Target("Sessions a second", "sessions", "sessions/s", 2),
     Target("The same, with a Python guard", "sessions", "sessions/s", 2, ours=OURS_PYTHON_GUARD),
     Target("Sessions a second, durable frameworks", "durable", "sessions/s", 30),

@@ -42,6 +42,43 @@ async def jobs(server, library, count, options, *, url=None, drain_only=False):
     return figures
 
 
+async def _drain(server, library, options, count):
+    """Returns the figures, and when each job started."""
+    async with player(library, server.url, options) as worker:
+        with Meter(server, worker=worker) as draining:
+            await worker.ask("work")
+            seconds = await worker.ask("finish", count)
+        figures = {"drain/s": count / seconds, **draining.cpu_each(count)}
+        return figures, await worker.ask("start_times", 0, count)
+
+
+async def sync_jobs(server, library, count, options):
+    warm = min(count, 2 * IN_FLIGHT)
+    async with player(library, server.url, options) as client:
+        await client.ask("enqueue_blocking", 0, warm)
+        seconds = await client.ask("enqueue_blocking", warm, count)
+        expect("queued jobs", await client.ask("unfinished"), warm + count)
+    figures, _ = await _drain(server, library, options, warm + count)
+    return figures | {"enqueue/s, 1 caller": count / seconds}
+
+
+async def keyed_jobs(server, library, keys, options):
+    """Ten jobs for each key."""
+    options, count = options | {"keys": keys}, 10 * keys
+    async with player(library, server.url, options) as client:
+        with Meter(server) as filling:
+            seconds = await client.ask("enqueue_in_bulk", 0, count)
+    figures, started_at = await _drain(server, library, options, count)
+    if options.get("ordered"):
+        early = sum(
+            later < first for first, later in zip(started_at, started_at[keys:], strict=False)
+        )
+        expect("jobs that started out of order", early, 0)
+    left = [key for part in ("index", "counts") for key in server.client.keys(f"*:{part}")]
+    expect("keys that the order left behind", left, [])
+    return figures | {"enqueue/s, bulk": count / seconds, "bytes queued": filling.bytes / count}
+
+
 async def sessions(server, library, count, options, *, url=None):
     """`server` is the Redis to meter, or None if the library uses none."""
     url, warm, worker = url or server.url, min(-(-count // 4), 2 * IN_FLIGHT), None

@@ -12,11 +12,30 @@ ROOT = Path(__file__).parent.parent
 
 def test_our_side_runs_at_a_tiny_size_and_is_reported(tmp_path):
     results = tmp_path / "tiny.json"
-    parts = ["peers", "age", "chunks", "report", "--ours", "--quick", "--results", results]
+    parts = [
+        "peers",
+        "sync",
+        "ordered",
+        "age",
+        "chunks",
+        "report",
+        "--ours",
+        "--quick",
+        "--results",
+        results,
+    ]
     subprocess.run([sys.executable, "-m", "bench", *parts], cwd=ROOT, check=True)
 
     tables = json.loads(results.read_text())["tables"]
-    assert set(tables) == {"jobs", "sessions", "age", "transcript", "chunks"}
+    assert set(tables) == {
+        "jobs",
+        "sync jobs",
+        "ordered jobs",
+        "sessions",
+        "age",
+        "transcript",
+        "chunks",
+    }
     assert tables["sessions"]["queuety_async"]["figures"]["sessions/s"] > 0
     assert "| queuety_async, Python guard |" in results.with_suffix(".md").read_text()
     assert "queuety_async" in ElementTree.parse(results.with_suffix(".svg")).getroot().itertext()

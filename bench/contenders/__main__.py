@@ -25,6 +25,15 @@ class Commands:
         await in_flight(self.contender.enqueue, range(first, first + count), callers)
         return time.monotonic() - began
 
+    async def enqueue_blocking(self, first, count):
+        def one_by_one():
+            began = time.monotonic()
+            for number in range(first, first + count):
+                self.contender.enqueue_blocking(number)
+            return time.monotonic() - began
+
+        return await asyncio.to_thread(one_by_one)
+
     async def enqueue_in_bulk(self, first, count):
         began, numbers = time.monotonic(), range(first, first + count)
         for start in range(0, count, BULK):

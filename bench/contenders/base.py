@@ -36,6 +36,10 @@ class Contender:
     async def enqueue(self, number):
         raise NotImplementedError
 
+    def enqueue_blocking(self, number):
+        """As a view calls it, in a thread with no event loop."""
+        raise NotImplementedError
+
     async def enqueue_many(self, numbers):
         """For a library with no bulk call, the best that its user can do."""
         await in_flight(self.enqueue, numbers)

@@ -36,6 +36,8 @@ class Side(Contender):
         padding=0,
         states=4,
         inline=False,
+        keys=None,
+        ordered=False,
     ):
         super().__init__(url)
         structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.WARNING))
@@ -52,6 +54,10 @@ class Side(Contender):
         def noop_in_thread(number: int) -> int:
             return self.ran(number)
 
+        async def keyed(number: int, key: int) -> int:
+            return self.ran(number)
+
+        self.keys, self.keyed = keys, self.app.job(ordered_by="{key}" if ordered else None)(keyed)
         policy = {"concurrency_group": "provider", "concurrency_limit": 1000} if budgeted else {}
         job = self.app.job(**policy)(noop_in_thread if sync else noop)
         self.jobs = [job, *(job.with_options(queue=f"queue-{n}") for n in range(1, queues))]
@@ -82,12 +88,18 @@ class Side(Contender):
     async def enqueue(self, number):
         await self.jobs[number % len(self.jobs)].enqueue(number=number)
 
+    def enqueue_blocking(self, number):
+        self.jobs[0].sync.enqueue(number=number)
+
     async def enqueue_many(self, numbers):
-        await self.jobs[0].enqueue_many([{"number": number} for number in numbers])
+        if self.keys:
+            await self.keyed.enqueue_many({"number": n, "key": n % self.keys} for n in numbers)
+        else:
+            await self.jobs[0].enqueue_many([{"number": number} for number in numbers])
 
     async def unfinished(self):
         queues = await self.app.list_queues()
-        return sum(q.pending + q.running + q.delayed + q.parked + q.dead for q in queues)
+        return sum(q.pending + q.running + q.delayed + q.parked + q.behind + q.dead for q in queues)
 
     async def session(self, number):
         machine = self.define() if self.inline else self.machine

@@ -95,6 +95,13 @@ class Job(Immutable, Generic[Parameters, Result]):
         self._unused = False
         return self._handler.encode_arguments(args, kwargs)
 
+    def _checked_copy(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """The arguments by name, for an `enqueue` that is to come and must not refuse them."""
+        encoded = self._encode(args, kwargs)
+        if template := self._options.ordered_by:
+            self._handler.order_of(template, encoded)
+        return dict(self._handler.arguments_form.read(encoded))
+
     async def enqueue(
         self, *args: Parameters.args, **kwargs: Parameters.kwargs
     ) -> JobHandle[Result]:

@@ -51,6 +51,8 @@ class Runtime:
         self.thread_hooks: list[Callable[..., Any]] = []
         # Where the blocking harness takes sync handlers from, to run them in the test's thread.
         self.lent_thread: SimpleQueue[Any] | None = None
+        # What it calls in that thread before it runs handlers.
+        self.before_drain: list[Callable[[], None]] = []
         # Gives the trace context that events, runs and jobs carry to their handlers.
         self.carrier: Callable[[], str | None] = lambda: None
         # Surrounds an enqueue, given the job, its queue and, for a batch, how many there are.

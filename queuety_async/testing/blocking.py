@@ -24,6 +24,7 @@ def blocking_harness(
     deps: Any = UNSET,
     url: str | None = None,
     namespace: str | None = None,
+    archive: Any = None,
     threads: bool = False,
 ) -> Iterator["BlockingHarness"]:
     """`harness`, with calls that block.
@@ -36,7 +37,8 @@ def blocking_harness(
     if not threads:
         runtime.lent_thread = loop.waiter.errands = loop.waiter.errands or SimpleQueue()
     try:
-        with entered(harness(app, deps=deps, url=url, namespace=namespace)) as tools:
+        manager = harness(app, deps=deps, url=url, namespace=namespace, archive=archive)
+        with entered(manager, runtime.before_drain) as tools:
             yield cast("BlockingHarness", tools)
     finally:
         runtime.lent_thread, loop.waiter.errands = saved

@@ -104,7 +104,16 @@ def _iterate(items: AsyncGenerator[Any], run: Run) -> Iterator[Any]:
 
 
 @contextlib.contextmanager
-def entered(manager: AbstractAsyncContextManager[Any]) -> Iterator[Blocking]:
+def entered(
+    manager: AbstractAsyncContextManager[Any], before_each: Iterable[Callable[[], None]] = ()
+) -> Iterator[Blocking]:
     """On a loop of its own, so that handlers there can make blocking calls as any code can."""
     with start_blocking_portal() as portal, portal.wrap_async_context_manager(manager) as made:
-        yield Blocking(made, partial(loop.run, loop=portal.call(asyncio.get_running_loop)))
+        its_loop = portal.call(asyncio.get_running_loop)
+
+        def run(call: Coroutine[Any, Any, Any]) -> Any:
+            for prepare in before_each:
+                prepare()
+            return loop.run(call, its_loop)
+
+        yield Blocking(made, run)
