@@ -33,12 +33,18 @@ COMPARISONS = [
     comparison.sync,
     comparison.ordered,
     comparison.sessions,
+    comparison.alone,
+    comparison.restate,
+    comparison.far_jobs,
+    comparison.far_sessions,
+    comparison.timed,
     comparison.durable,
 ]
 WIDE = [
     variants.variants,
     growth.stored,
     growth.age,
+    growth.history,
     chats.chats,
     agents.agents,
     archive.archive,
@@ -55,18 +61,30 @@ WIDE = [
     workflows.for_each,
     interfaces.interfaces,
     interfaces.http,
+    startup.imports,
     startup.startup,
 ]
 PARTS = {part.__name__: part for part in COMPARISONS + WIDE}
 GROUPS = {
     "peers": ["jobs", "sessions"],
+    "targets": [*(part.__name__ for part in COMPARISONS), "history", "imports"],
+    "real": [
+        "sessions",
+        "alone",
+        "restate",
+        "far_jobs",
+        "far_sessions",
+        "timed",
+        "history",
+        "imports",
+    ],
     "wide": [part.__name__ for part in WIDE],
     "all": [*PARTS, "report"],
 }
 RESULTS = Path(__file__).with_name("results.json")
 QUICK, PART_SECONDS = 0.01, 3600
 
-LISTING = "\b\nParts:\n" + "\n".join(f"  {name:<11}{part.__doc__}" for name, part in PARTS.items())
+LISTING = "\b\nParts:\n" + "\n".join(f"  {name:<14}{part.__doc__}" for name, part in PARTS.items())
 
 
 async def _within_time(part, run):
@@ -86,10 +104,12 @@ async def _within_time(part, run):
 def main(names, ours, scale, rounds, quick, results):
     """Run the named parts, or all of them.
 
-    "peers" is jobs and sessions; "wide" is every part that has no peer; "report" rewrites
+    "peers" is jobs and sessions; "targets" is every part with a target;
+    "real" is those on sessions, slow links, long histories and importing;
+    "wide" is every part that has no peer; "report" rewrites
     docs/benchmarks.md and its chart from the results. Results go to bench/results.json, unless
     the sizes are scaled; another file of results gets its report beside it.
-    Peers are installed under bench/.envs, or $QUEUETY_BENCH_ENVS.
+    Peers are installed under ~/.cache/queuety-bench, or $QUEUETY_BENCH_ENVS.
     """
     structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.WARNING))
     run = Run(scale or (QUICK if quick else 1), rounds or (1 if quick else None), ours)

@@ -8,6 +8,7 @@ PANELS = [
     ("Jobs drained a second, one worker process", "jobs", "drain/s"),
     ("Jobs enqueued a second, 100 callers", "jobs", "enqueue/s, 100 callers"),
     ("Sessions a second, beside hand-written code", "sessions", "sessions/s"),
+    ("Sessions a second, beside Restate", "restate", "sessions/s"),
     ("Sessions a second, beside durable frameworks", "durable", "sessions/s"),
 ]
 WIDTH, LABELS, LONGEST_BAR, LINE = 820, 320, 410, 24

@@ -1,6 +1,7 @@
 """An environment of its own for each peer, made with uv on first use."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -15,13 +16,16 @@ REQUIREMENTS = {
     "langgraph": ["langgraph", "langgraph-checkpoint-postgres", "psycopg[binary,pool]"],
     "dbos": ["dbos"],
     "temporal": ["temporalio"],
+    "restate": ["restate-sdk", "granian", "aiohttp"],
 }
+# Outside the checkout, so that several share it.
+FOLDER = Path(os.environ.get("QUEUETY_BENCH_ENVS") or Path.home() / ".cache" / "queuety-bench")
 
 
 def python_for(library):
     if library not in REQUIREMENTS:
         return sys.executable
-    folder = Path(os.environ.get("QUEUETY_BENCH_ENVS") or Path(__file__).parent / ".envs") / library
+    folder = FOLDER / library
     wanted, stamp = [*REQUIREMENTS[library], "uvloop"], folder / "installed"
     if not stamp.exists() or stamp.read_text().split() != wanted:
         print(f"Installing {', '.join(wanted)} into {folder}", flush=True)
@@ -37,3 +41,13 @@ def peer_version(library):
     package = REQUIREMENTS[library][0]
     ask = f"import importlib.metadata as m; print(m.version({package!r}))"
     return package, subprocess.check_output([python_for(library), "-c", ask], text=True).strip()
+
+
+def restate_server():
+    """The program, from its makers' npm package; None without npm."""
+    folder, program = FOLDER / "restate-server", "node_modules/@restatedev/*/bin/restate-server"
+    if not any(folder.glob(program)) and shutil.which("npm"):
+        # The package's install script only reports the download.
+        npm = ["npm", "install", "--ignore-scripts", "--no-audit", "--no-fund", "--prefix", folder]
+        subprocess.run([*npm, "@restatedev/restate-server"], check=True)
+    return next(folder.glob(program), None)

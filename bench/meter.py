@@ -50,5 +50,8 @@ class Meter:
     def cpu_each(self, count):
         return {f"{name} µs": used / count * 1e6 for name, used in self.cpu.items()}
 
+    def busy(self, name):
+        return {f"{name} CPU %": self.cpu[name] / self.seconds * 100} if name in self.cpu else {}
+
     def idle_cpu(self):
         return {f"idle {name} CPU %": used / self.seconds * 100 for name, used in self.cpu.items()}

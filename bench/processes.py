@@ -28,8 +28,10 @@ async def running(*command, env=None, **options):
     try:
         yield process
     finally:
-        with contextlib.suppress(ProcessLookupError):
-            process.kill()
+        with contextlib.suppress(psutil.NoSuchProcess, ProcessLookupError):
+            children = psutil.Process(process.pid).children() if process.returncode is None else []
+            for each in (process, *children):
+                each.kill()
         await process.wait()
 
 

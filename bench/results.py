@@ -13,7 +13,6 @@ import psutil
 from queuety_async.store.embedded.server import find_server
 
 OURS = "queuety_async"
-COMPARED = ("jobs", "sessions", "durable")
 
 
 def shown(figure):
@@ -52,6 +51,7 @@ class Run:
         self.began = datetime.now(UTC).isoformat(timespec="seconds")
         self.versions = _versions()
         self.tables = {}
+        self.peers = set()
 
     def size(self, full, least=1):
         return max(least, round(full * self.scale))
@@ -80,7 +80,7 @@ class Run:
                 name: {
                     "run": self.began,
                     "scale": self.scale,
-                    "peer": table in COMPARED and not name.startswith(OURS),
+                    "peer": name in self.peers,
                     "figures": {column: float(f"{n:.5g}") for column, n in figures.items()},
                 }
                 for name, figures in rows.items()

@@ -2,19 +2,21 @@
 
 import asyncio
 import contextlib
+import json
 import os
-import queue
 import shutil
-import socket
-import socketserver
+import sys
 import tempfile
-import threading
-import time
+import urllib.request
 from pathlib import Path
+from typing import NamedTuple
 
-from bench.load import until
+from bench.environments import python_for
+from bench.load import expect, until
 from bench.processes import output_of, running
 from tests.support.servers import free_port
+
+_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def find_postgres():
@@ -66,42 +68,58 @@ async def temporal(program):
         yield f"127.0.0.1:{port}"
 
 
-def _relay(source, sink, delay):
-    """One thread reads and another writes, so that delays overlap as they do on a wire."""
-    on_the_wire = queue.SimpleQueue()
+@contextlib.asynccontextmanager
+async def restate(program, fsync):
+    """Yields the URL of a new server, which knows the session's virtual object under Granian."""
+    node, ingress, admin, service = (free_port() for _ in range(4))
+    unsynced, quiet = str(not fsync).lower(), {"stdout": asyncio.subprocess.DEVNULL}
+    settings = {
+        "RESTATE_DISABLE_TELEMETRY": "true",
+        "RESTATE_INGRESS__BIND_ADDRESS": f"127.0.0.1:{ingress}",
+        "RESTATE_ADMIN__BIND_ADDRESS": f"127.0.0.1:{admin}",
+        "RESTATE_LOG_SERVER__ROCKSDB_DISABLE_WAL_FSYNC": unsynced,
+        "RESTATE_BIFROST__LOCAL__ROCKSDB_DISABLE_WAL_FSYNC": unsynced,
+    }
+    server = [program, "--listen-mode=tcp", "--bind-ip=127.0.0.1", "--advertised-host=127.0.0.1"]
+    server += [
+        f"--bind-port={node}",
+        "--default-num-partitions=1",
+        "--log-filter=error,octocrab=off",
+    ]
+    granian = [python_for("restate"), "-m", "granian", "--interface=asgi", "--loop=uvloop"]
+    granian += ["--host=127.0.0.1", f"--port={service}", "--http=2", "--no-log"]
+    deployment = urllib.request.Request(
+        f"http://127.0.0.1:{admin}/deployments",
+        json.dumps({"uri": f"http://127.0.0.1:{service}"}).encode(),
+        {"Content-Type": "application/json"},
+    )
+    async with contextlib.AsyncExitStack() as exits:
+        folder = exits.enter_context(tempfile.TemporaryDirectory(prefix="queuety-bench-"))
+        processes = [
+            await exits.enter_async_context(each)
+            for each in (
+                running(*server, f"--base-dir={folder}", env=settings, **quiet),
+                running(*granian, "bench.contenders.on_restate:service", **quiet),
+            )
+        ]
 
-    def deliver():
-        with contextlib.suppress(OSError):
-            for due, data in iter(on_the_wire.get, None):
-                time.sleep(max(0, due - time.monotonic()))
-                sink.sendall(data)
-            sink.shutdown(socket.SHUT_WR)
+        async def is_deployed():
+            expect("exit codes", [process.returncode for process in processes], [None, None])
+            with contextlib.suppress(OSError), _DIRECT.open(deployment, timeout=10):
+                return True
 
-    sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    writer = threading.Thread(target=deliver, daemon=True)
-    writer.start()
-    with contextlib.suppress(OSError):
-        while data := source.recv(2**20):
-            on_the_wire.put((time.monotonic() + delay, data))
-    on_the_wire.put(None)
-    writer.join()
+        await until(is_deployed, 0.2)
+        yield f"http://127.0.0.1:{ingress}"
 
 
-@contextlib.contextmanager
-def slow_link(server, round_trip):
-    """Yields a URL of `server` through which a round trip takes that many seconds longer."""
+class Link(NamedTuple):
+    url: str
+    relay: asyncio.subprocess.Process | None = None
 
-    class Link(socketserver.BaseRequestHandler):
-        def handle(self):
-            with socket.create_connection(("127.0.0.1", server.port)) as upstream:
-                back = (upstream, self.request, round_trip / 2)
-                threading.Thread(target=_relay, args=back, daemon=True).start()
-                _relay(self.request, upstream, round_trip / 2)
 
-    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Link) as listener:
-        listener.daemon_threads = True
-        threading.Thread(target=listener.serve_forever, args=(0.05,), daemon=True).start()
-        try:
-            yield f"redis://127.0.0.1:{listener.server_address[1]}"
-        finally:
-            listener.shutdown()
+@contextlib.asynccontextmanager
+async def slow_link(server, round_trip):
+    """Yields a way to `server` on which a round trip takes that many seconds longer."""
+    command = [sys.executable, "-m", "bench.relay", server.port, round_trip]
+    async with running(*command, stdout=asyncio.subprocess.PIPE) as relay:
+        yield Link(f"redis://127.0.0.1:{int(await relay.stdout.readline())}", relay)

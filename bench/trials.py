@@ -1,17 +1,19 @@
 """One round of jobs or of sessions for one library. Each fails unless all the work was done."""
 
+import asyncio
 import contextlib
 import statistics
 
 from bench.load import IN_FLIGHT, expect, percentiles_ms
 from bench.meter import Meter
 from bench.processes import player
+from bench.servers import Link
 
-IN_CALLERS_PROCESS = ("langgraph", "dbos")
+WITHOUT_WORKER = ("langgraph", "dbos", "restate")
 
 
-async def jobs(server, library, count, options, *, url=None, drain_only=False):
-    url, warm = url or server.url, min(count, 2 * IN_FLIGHT)
+async def jobs(server, library, count, options, *, link=None, drain_only=False):
+    (url, relay), warm = link or Link(server.url), min(count, 2 * IN_FLIGHT)
     stored, few = warm + count, max(10, count // 60)
     async with player(library, url, options) as client:
         await client.ask("enqueue", 0, warm, IN_FLIGHT)
@@ -19,7 +21,7 @@ async def jobs(server, library, count, options, *, url=None, drain_only=False):
             seconds = await client.ask("enqueue", warm, count, IN_FLIGHT)
         expect("queued jobs", await client.ask("unfinished"), stored)
         async with player(library, url, options) as worker:
-            with Meter(server, worker=worker) as draining:
+            with Meter(server, worker=worker, relay=relay) as draining:
                 await worker.ask("work")
                 drained_in = await worker.ask("finish", stored)
             cpu = draining.cpu_each(stored)
@@ -29,7 +31,7 @@ async def jobs(server, library, count, options, *, url=None, drain_only=False):
                 "Redis µs": filling.cpu_each(count)["Redis µs"] + cpu["Redis µs"],
                 "worker µs": cpu["worker µs"],
                 "bytes queued": filling.bytes / count,
-            }
+            } | draining.busy("relay")
             if drain_only:
                 return figures
             sent_at = await client.ask("trickle", stored, few)
@@ -79,19 +81,40 @@ async def keyed_jobs(server, library, keys, options):
     return figures | {"enqueue/s, bulk": count / seconds, "bytes queued": filling.bytes / count}
 
 
-async def sessions(server, library, count, options, *, url=None):
+async def bulk_jobs(server, library, count, options, *, link):
+    """Half are enqueued in bulk and half by many callers, and then all are drained."""
+    half = count // 2
+    async with player(library, link.url, options) as client:
+        await client.ask("enqueue", 0, 1, 1)
+        in_bulk = await client.ask("enqueue_in_bulk", 1, half)
+        by_callers = await client.ask("enqueue", 1 + half, half, 10 * IN_FLIGHT)
+        expect("queued jobs", await client.ask("unfinished"), stored := 1 + 2 * half)
+    async with player(library, link.url, options) as worker:
+        # Past the time of the last timed job.
+        await asyncio.sleep(0.5)
+        await worker.ask("work")
+        drained_in = await worker.ask("finish", stored)
+    return {
+        "drain/s": stored / drained_in,
+        "enqueue/s, bulk": half / in_bulk,
+        "enqueue/s, 1,000 callers": half / by_callers,
+    }
+
+
+async def sessions(server, library, count, options, *, link=None, callers=IN_FLIGHT):
     """`server` is the Redis to meter, or None if the library uses none."""
-    url, warm, worker = url or server.url, min(-(-count // 4), 2 * IN_FLIGHT), None
+    url, relay = link or Link(server.url)
+    warm, worker = min(-(-count // 4), 2 * max(callers, IN_FLIGHT)), None
     async with contextlib.AsyncExitStack() as exits:
         client = await exits.enter_async_context(player(library, url, options))
-        if library not in IN_CALLERS_PROCESS:
+        if library not in WITHOUT_WORKER:
             worker = await exits.enter_async_context(player(library, url, options))
             await worker.ask("work")
-        await client.ask("sessions", 0, warm)
-        with Meter(server, client=client, worker=worker) as meter:
-            seconds = await client.ask("sessions", warm, count)
+        await client.ask("sessions", 0, warm, callers)
+        with Meter(server, client=client, worker=worker, relay=relay) as meter:
+            seconds = await client.ask("sessions", warm, count, callers)
         expect("completed sessions", await client.ask("completed_sessions"), warm + count)
-    figures = {"sessions/s": count / seconds, **meter.cpu_each(count)}
+    figures = {"sessions/s": count / seconds, **meter.cpu_each(count), **meter.busy("relay")}
     return figures | ({"bytes": meter.bytes / count} if server else {})
 
 

@@ -16,8 +16,8 @@ def test_our_side_runs_at_a_tiny_size_and_is_reported(tmp_path):
         "peers",
         "sync",
         "ordered",
-        "age",
-        "chunks",
+        "timed",
+        "history",
         "report",
         "--ours",
         "--quick",
@@ -32,9 +32,8 @@ def test_our_side_runs_at_a_tiny_size_and_is_reported(tmp_path):
         "sync jobs",
         "ordered jobs",
         "sessions",
-        "age",
-        "transcript",
-        "chunks",
+        "timed jobs at 5 ms",
+        "history",
     }
     assert tables["sessions"]["queuety_async"]["figures"]["sessions/s"] > 0
     assert "| queuety_async, Python guard |" in results.with_suffix(".md").read_text()
@@ -46,6 +45,7 @@ def test_a_rerun_of_our_side_is_judged_against_the_saved_peers_and_says_so(tmp_p
     both, again = Run(), Run(only_ours=True)
     for name, rate in {"queuety_async": 900, "slow peer": 10, "quick peer": 100}.items():
         both.record("sessions", name, {"sessions/s": rate})
+    both.peers = {"slow peer", "quick peer"}
     both.save(results)
     again.began = "2099-01-01T00:00:00+00:00"
     again.record("sessions", "queuety_async", {"sessions/s": 150})
@@ -53,5 +53,5 @@ def test_a_rerun_of_our_side_is_judged_against_the_saved_peers_and_says_so(tmp_p
 
     report.write(results, page)
 
-    assert "| quick peer | 100 | 150 | **1.5x** | at least 2x | **no** |" in page.read_text()
+    assert "| quick peer | 100 | 150 | **1.5x** | at least 2.3x | **no** |" in page.read_text()
     assert "from an earlier run" in page.read_text()

@@ -73,13 +73,13 @@ class Commands:
         await self.finish(first + count)
         return [self.contender.started_at[number] for number in range(first, first + count)]
 
-    async def sessions(self, first, count):
-        began = time.monotonic()
-        self.session_ids += await in_flight(self.contender.session, range(first, first + count))
+    async def sessions(self, first, count, callers):
+        began, numbers = time.monotonic(), range(first, first + count)
+        self.session_ids += await in_flight(self.contender.session, numbers, callers)
         return time.monotonic() - began
 
     async def completed_sessions(self):
-        outcomes = await in_flight(self.contender.outcome, list(set(self.session_ids)), 20)
+        outcomes = await in_flight(self.contender.outcome, list(set(self.session_ids)))
         return outcomes.count((True, plan_for(MESSAGE)))
 
 

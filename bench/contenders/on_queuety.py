@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from datetime import UTC, datetime, timedelta
 
 import structlog
 
@@ -9,6 +10,8 @@ from bench.contenders.base import MESSAGE, Contender, plan_for
 from queuety_async import Queuety, when
 
 AMPLE = 10**9
+# Each waits among the timers, and is due by the time that a worker has started.
+SOON = {"delay": 0.001, "at": datetime.now(UTC) + timedelta(seconds=1)}
 
 
 def plan_in_thread(state, event_payload):
@@ -28,6 +31,8 @@ class Side(Contender):
         self,
         url,
         *,
+        call=False,
+        timing=None,
         python_guard=False,
         sync=False,
         budgeted=False,
@@ -44,7 +49,7 @@ class Side(Contender):
         self.app = Queuety(url, shards=shards)
         self.guard = is_approved if python_guard else when.payload("approved") == True  # noqa: E712
         self.action = plan_in_thread if sync else plan
-        self.budgeted, self.states, self.inline = budgeted, states, inline
+        self.call, self.budgeted, self.states, self.inline = call, budgeted, states, inline
         self.padding = {"notes": "x" * padding} if padding else {}
         self.machine = self.define()
 
@@ -60,6 +65,8 @@ class Side(Contender):
         self.keys, self.keyed = keys, self.app.job(ordered_by="{key}" if ordered else None)(keyed)
         policy = {"concurrency_group": "provider", "concurrency_limit": 1000} if budgeted else {}
         job = self.app.job(**policy)(noop_in_thread if sync else noop)
+        if timing:
+            job = job.with_options(**{timing: SOON[timing]})
         self.jobs = [job, *(job.with_options(queue=f"queue-{n}") for n in range(1, queues))]
 
     def define(self):
@@ -104,8 +111,11 @@ class Side(Contender):
     async def session(self, number):
         machine = self.define() if self.inline else self.machine
         machine_id = await machine.dispatch({"thread_id": number, **self.padding})
-        await self.app.machine_event(machine_id, "user_message", {"message": MESSAGE})
-        await self.app.machine_wait(machine_id, "awaiting_review")
+        if self.call:
+            await self.app.machine_call(machine_id, "user_message", {"message": MESSAGE})
+        else:
+            await self.app.machine_event(machine_id, "user_message", {"message": MESSAGE})
+            await self.app.machine_wait(machine_id, "awaiting_review")
         await self.app.machine_event(machine_id, "approve", {"approved": True})
         return machine_id
 

@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from queuety_async import Queuety
+from queuety_async import Queuety, append
 
 STEPS = 10
 
@@ -42,6 +42,11 @@ async def answer():
     return "answered"
 
 
+async def count_lines(state):
+    line = {"role": "assistant", "text": f"That makes {len(state['transcript'])} lines."}
+    return {"transcript": append(line), "_event": "replied"}
+
+
 async def add_one(state):
     return {"count": state["count"] + 1}
 
@@ -65,6 +70,11 @@ conversation = app.register(
         .on("close", "closed")
     .state("answering").action(answer).on("answered", "open")
     .state("closed", "completed")
+)
+chat = (
+    app.machine("counted_chat")
+    .state("open").on("say", "replying", append_to="transcript")
+    .state("replying").action(count_lines).on("replied", "open")
 )
 thinker = (
     app.machine("thinker")

@@ -1,11 +1,12 @@
 """Costs that must not grow: with the number of machines stored, or with one machine's age."""
 
+import json
 from functools import partial
 
 from bench import trials
 from bench.load import expect, in_flight, median_ms
 from bench.meter import Meter
-from bench.wide.app import app
+from bench.wide.app import app, chat
 from bench.wide.stage import Stage, machines_in, no_worker, open_conversations, stage, worker
 
 LINE = {"role": "user", "text": "x" * 200}
@@ -59,6 +60,34 @@ async def age(run):
                 sent = total
                 figures |= await _reading(machine_id, total if event == "say" else 0)
                 run.record(table, f"event {total:,}", figures)
+
+
+async def history(run):
+    """A turn whose action reads a history of 400 KB, against one of 20 KB."""
+    chats, turns = run.size(20), 10
+    async with stage() as on:
+
+        def sent():
+            counts = on.server.client.info("stats")
+            return counts["total_net_input_bytes"] + counts["total_net_output_bytes"]
+
+        async def take_turns(machine_ids, lines):
+            for machine_id in machine_ids:
+                status = await app.machine_call(machine_id, "say", LINE)
+                expect("lines of the transcript", len(status.state["transcript"]), lines + 2)
+
+        for kilobytes in (20, 400):
+            lines = kilobytes * 1000 // len(json.dumps(LINE))
+            ids = [await chat.dispatch({"transcript": [LINE] * lines}) for _ in range(chats)]
+            await take_turns(ids, lines)
+            with on.meter() as meter:
+                before = sent()
+                for turn in range(1, turns + 1):
+                    await take_turns(ids, lines + 2 * turn)
+                moved = sent() - before
+            count = chats * turns
+            figures = {"turn ms": meter.seconds / count * 1000, "bytes sent": moved / count}
+            run.record("history", f"{kilobytes} KB", figures | meter.cpu_each(count))
 
 
 async def _reading(machine_id, lines):

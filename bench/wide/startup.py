@@ -1,11 +1,13 @@
 """How long a new process takes to be of use."""
 
+import statistics
 import sys
 import tempfile
 from functools import partial
 
 from bench.load import median_ms
 from bench.processes import output_of
+from bench.results import OURS
 from bench.wide.app import noop
 from bench.wide.stage import no_worker, worker
 
@@ -17,6 +19,20 @@ async def main():
         await noop.enqueue(number=1)
 asyncio.run(main())
 """
+
+
+IMPORT = """
+import time, redis.asyncio
+began = time.perf_counter()
+from queuety_async import Queuety
+print((time.perf_counter() - began) * 1000)
+"""
+
+
+async def imports(run):
+    """What importing the package adds to importing redis."""
+    taken = [float(await output_of(sys.executable, "-c", IMPORT)) for _ in range(run.size(15, 3))]
+    run.record("imports", OURS, {"ms beyond redis": statistics.median(taken)})
 
 
 async def startup(run):

@@ -1,20 +1,17 @@
 """The comparison's sessions and jobs again, with one thing changed at a time."""
 
-import contextlib
 from typing import NamedTuple
 
 from bench import trials
-from bench.servers import slow_link
 from tests.support.servers import RedisServer
 
 
 class Variant(NamedTuple):
-    """`share` is its part of the usual count; `delay` is added to each round trip."""
+    """`share` is its part of the usual count."""
 
     options: dict = {}  # noqa: RUF012
     settings: dict = {}  # noqa: RUF012
     share: float = 1
-    delay: float = 0
 
 
 FOR_BOTH = {
@@ -22,7 +19,6 @@ FOR_BOTH = {
     "sync handlers": Variant({"sync": True}, share=0.5),
     "16 shards": Variant({"shards": 16}),
     "append-only file, fsync each second": Variant(settings={"appendonly": "yes"}),
-    "1 ms of network delay": Variant(delay=0.001),
     "plain asyncio loop": Variant({"uvloop": False}),
 }
 FOR_SESSIONS = FOR_BOTH | {
@@ -38,25 +34,15 @@ FOR_SESSIONS = FOR_BOTH | {
 FOR_JOBS = FOR_BOTH | {"200 queues": Variant({"queues": 200})}
 
 
-@contextlib.contextmanager
-def _server_for(variant):
-    with RedisServer(**variant.settings) as server:
-        if variant.delay:
-            with slow_link(server, variant.delay) as url:
-                yield server, url
-        else:
-            yield server, server.url
-
-
 async def variants(run):
-    """State sizes, big and inline definitions, sync handlers, shards, queues, AOF, delay."""
+    """State sizes, big and inline definitions, sync handlers, shards, queues, AOF."""
     for name, variant in FOR_SESSIONS.items():
-        with _server_for(variant) as (server, url):
+        with RedisServer(**variant.settings) as server:
             count = run.size(5000 * variant.share)
-            figures = await trials.sessions(server, "queuety", count, variant.options, url=url)
+            figures = await trials.sessions(server, "queuety", count, variant.options)
         run.record("session variants", name, figures)
     for name, variant in FOR_JOBS.items():
-        with _server_for(variant) as (server, url):
+        with RedisServer(**variant.settings) as server:
             count, options = run.size(20_000 * variant.share), variant.options
-            figures = await trials.jobs(server, "queuety", count, options, url=url, drain_only=True)
+            figures = await trials.jobs(server, "queuety", count, options, drain_only=True)
         run.record("job variants", name, figures)
