@@ -11,6 +11,7 @@ from bench.targets import standings
 
 PAGE = ROOT / "docs" / "benchmarks.md"
 BLOCK = re.compile(r"(<!-- figures: (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
+CHATS, ACTIVE = 1_000_000, 0.01
 MISSING = "Not measured yet."
 
 MACHINES, EVENTS_A_SECOND = 100_000_000, 100_000
@@ -66,6 +67,22 @@ def _setting(results):
     return f"Measured on {measured}, on {results['hardware']}.\n\nVersions: {versions}."
 
 
+def _agent_sessions(tables):
+    if not {"chats", "archived"} <= tables.keys():
+        return []
+    active_kb = max(row["figures"]["KB a chat"] for row in tables["chats"].values())
+    stub_kb, object_kb = tables["archived"]["a chat"]["figures"].values()
+    resting, active = CHATS * (1 - ACTIVE) * stub_kb / 1e6, CHATS * ACTIVE * active_kb / 1e6
+    return [
+        [
+            f"{CHATS:,} streamed agent sessions of 200 KB, {ACTIVE:.0%} used in the last hour",
+            f"{shown(stub_kb)} KB archived, {shown(active_kb)} KB active",
+            f"{shown(resting)} GB of Redis for the archived and {shown(active)} GB for the active; "
+            f"{shown(CHATS * object_kb / 1e6)} GB or more in the archive",
+        ]
+    ]
+
+
 def _capacity(results):
     tables = results["tables"]
     if not {"stored", "sessions", "session variants"} <= tables.keys():
@@ -96,6 +113,7 @@ def _capacity(results):
     rows = [
         for_memory(f"waiting machines (measured at {size})", idle_bytes),
         for_memory("finished sessions, with timelines", session["bytes"]),
+        *_agent_sessions(tables),
         for_cpu("Redis", "primaries"),
         for_cpu("worker", "worker processes"),
         for_cpu("client", "sending processes"),

@@ -12,14 +12,19 @@ as_root() {
     if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
 }
 
-install_server() {
+from_conda_forge() {
     for conda in micromamba mamba conda; do
         if has "$conda"; then
-            echo "Installing redis-server from conda-forge into .tools/ with $conda"
-            "$conda" create -y -q -p "$PWD/.tools" --override-channels -c conda-forge redis-server
+            echo "Installing $1 from conda-forge into $2/ with $conda"
+            "$conda" create -y -q -p "$PWD/$2" --override-channels -c conda-forge "$1"
             return
         fi
     done
+    return 1
+}
+
+install_server() {
+    from_conda_forge redis-server .tools && return
     if has brew; then
         echo "Installing redis with Homebrew" && brew install redis
     elif has apt-get; then
@@ -38,6 +43,12 @@ install_server() {
 }
 
 has redis-server || has valkey-server || [ -x .tools/bin/redis-server ] || install_server
+
+# The tests' S3 server. Debian's rclone is too old to be one.
+if [ "$1" = dev ] && ! PATH=".tools/s3/bin:$PATH" rclone serve s3 --help 2>&1 | grep -q auth-key; then
+    from_conda_forge rclone .tools/s3 ||
+        echo "Without rclone 1.65+, the tests that need S3 are skipped." >&2
+fi
 
 if [ ! -x "$VENV/bin/python" ]; then
     "$PYTHON" -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11+ is needed: make PYTHON=python3.11")'

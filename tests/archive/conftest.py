@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from queuety_async import Queuety, append, when
 from queuety_async.store.operations import archiving
 from queuety_async.testing import harness
-from tests.support.s3 import S3Server
+from tests.support.s3 import S3Server, need_s3
 
 HOUR, DAY = 3600, 86_400
 LONG = "words " * 1000
@@ -70,6 +70,7 @@ def objects_in(folder):
 
 @pytest.fixture(scope="session")
 def s3():
+    need_s3()
     with S3Server() as started:
         yield started
 

@@ -13,7 +13,7 @@ from queuety_async.store.archive.objects import Objects
 from queuety_async.testing import harness
 from tests.archive.conftest import DAY, HOUR, LONG, archived, declare_chat, figure, objects_in, talk
 from tests.support.proxy import Proxy
-from tests.support.s3 import S3Server, s3_store
+from tests.support.s3 import S3Server, need_s3, s3_store
 from tests.support.servers import RedisServer, refuse_writes
 from tests.support.waiting import eventually
 
@@ -26,6 +26,7 @@ async def count_is(app, count, name="runs"):
 
 
 async def test_while_s3_is_away_calls_fail_timers_and_effects_wait_and_the_rest_goes_on(server):
+    need_s3()
     with S3Server() as s3:
         async with harness(Queuety(shards=2), url=server.url, archive=s3.store()) as h:
             app, chat = h.app, declare_chat(h.app)

@@ -12,6 +12,7 @@ import pytest
 from tests.chaos.checker import Checker, Violated, leaked
 from tests.chaos.load import Parcel
 from tests.chaos.workers import is_gone
+from tests.support.s3 import need_s3
 
 
 def survivors(group):
@@ -23,6 +24,7 @@ def survivors(group):
 
 def chaos(*arguments):
     """The exit code and the report of a run on one topology, which must leave no process."""
+    need_s3()
     command = [sys.executable, "-m", "tests.chaos", "--transitions=1000", *arguments]
     root = Path(__file__).parents[2]
     with subprocess.Popen(command, cwd=root, stdout=subprocess.PIPE, process_group=0) as run:

@@ -8,12 +8,21 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import pytest
 from obstore.store import S3Store
 
 from tests.support.servers import free_port, wait_until
 
 BUCKET, KEY, SECRET = "runs", "test-key", "test-secret"
-_RCLONE = shutil.which("rclone", path=Path(__file__).parents[2] / ".tools" / "bin") or "rclone"
+_RCLONE = shutil.which("rclone", path=Path(__file__).parents[2] / ".tools/s3/bin") or "rclone"
+
+
+def need_s3():
+    """For a test."""
+    asked = shutil.which(_RCLONE) and subprocess.getoutput(f"'{_RCLONE}' serve s3 --help")
+    if "auth-key" not in (asked or ""):
+        give_up = pytest.fail if os.environ.get("QUEUETY_REQUIRE_S3") else pytest.skip
+        give_up("no rclone 1.65 or later on PATH")
 
 
 def s3_store(port, bucket=BUCKET, secret=SECRET):
