@@ -266,3 +266,15 @@ async def test_a_chart_keeps_its_regions_timers_and_history(h):
     await run.cancel()
     await h.advance(HOUR + 1)
     assert (await h.app.purge_machines(0), await h.app.list_runs(state="waiting")) == (1, [])
+
+
+async def test_reads_in_one_batch_each_see_their_own_run(h, chat):
+    made = [await talk(h.app, chat, f"{number} {LONG}", turns=1) for number in range(6)]
+    await h.advance(HOUR + 1)
+
+    async def keep_reading(number):
+        for _ in range(number):
+            await h.app.list_runs()
+        return {(await made[number].status()).state["messages"][0][0] for _ in range(10)}
+
+    assert await asyncio.gather(*map(keep_reading, range(6))) == [{str(n)} for n in range(6)]

@@ -61,8 +61,8 @@ def _again(operation: Operation[Any], with_loan: bool) -> Operation[Any]:
 class Recall:
     def __init__(self, objects: Objects) -> None:
         self._objects = objects
-        self._fetched: dict[tuple[str, str], asyncio.Task[list[Piece]]] = {}
-        self._restoring: dict[tuple[str, str, bool], asyncio.Task[None]] = {}
+        self._fetched: dict[str, asyncio.Task[list[Piece]]] = {}
+        self._restoring: dict[tuple[str, bool], asyncio.Task[None]] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
         self._own: set[asyncio.Future[Any]] = set()
         self._turns = asyncio.Semaphore(_MOST_AT_ONCE)
@@ -138,7 +138,7 @@ class Recall:
         lent.update([absent.part], (part for part in range(2, 5) if sizes[part] <= spare))
         if sum(sizes[part] for part in lent) > limits.LOAN_BYTES:
             return None
-        return absent.name, [*lent], [piece for piece in pieces if piece[0] in lent]
+        return absent.object, [*lent], [piece for piece in pieces if piece[0] in lent]
 
     async def _shared(
         self, tasks: dict[Any, asyncio.Task[Any]], key: Any, work: Callable[[], Awaitable[Any]]
@@ -157,12 +157,12 @@ class Recall:
             del tasks[key]
 
     async def pieces(self, absent: Absent) -> list[Piece]:
-        key = absent.run_id, absent.name
+        key = absent.object
         pieces: list[Piece] = await self._shared(self._fetched, key, lambda: self._fetch(absent))
         return pieces
 
     async def _fetch(self, absent: Absent) -> list[Piece]:
-        place = absent.archive, f"{absent.run_id}/{absent.name}"
+        place = absent.archive, absent.object
         try:
             data, self._outage = await self._objects.get(*place), None
         except StoreUnavailable as error:
@@ -177,7 +177,7 @@ class Recall:
         return bundle.pieces
 
     async def _bring_back(self, shard: Shard, absent: Absent, needs_room: bool) -> None:
-        key = absent.run_id, absent.name, needs_room
+        key = absent.object, needs_room
         await self._shared(self._restoring, key, lambda: self._restore(shard, absent, needs_room))
 
     async def _restore(self, shard: Shard, absent: Absent, needs_room: bool) -> None:

@@ -24,6 +24,11 @@ class Absent(msgspec.Struct, frozen=True):
     digest: str = ""
     part: int | None = None
 
+    @property
+    def object(self) -> str:
+        """Runs that were archived together have one `name`."""
+        return f"{self.run_id}/{self.name}"
+
 
 class ExportPage(msgspec.Struct, array_like=True):
     """`version` differs whenever the run has changed."""

@@ -1,10 +1,10 @@
--- Run an operation that only looks at an archived run, with `pieces` of its object `name` at hand.
--- The parts `lent` are whole.
+-- Run an operation that only looks at an archived run, with `pieces` of its `object` at hand.
+-- That is "run id/name". The parts `lent` are whole.
 --
 -- Reply  that of the operation in `call`, which is {name, arguments...}
 local stubs = use("stubs")
 
-local function run(name, lent, pieces, call)
+local function run(object, lent, pieces, call)
   local loan = {}
   for _, part in ipairs(lent) do
     loan[part] = {}
@@ -15,10 +15,15 @@ local function run(name, lent, pieces, call)
       values[count + position] = value
     end
   end
-  stubs.loans = { [name] = loan }
+  stubs.loans = { [object] = loan }
   local operation = use(call[1])
   local plain = type(operation) == "function"
-  local result, repeatable = (plain and operation or operation.run)(unpack(call, 2, 15))
+  local succeeded, result, repeatable =
+    pcall(plain and operation or operation.run, unpack(call, 2, 15))
+  stubs.loans = {}
+  if not succeeded then
+    error(result, 0)
+  end
   return not plain and operation.packed and result or cmsgpack.pack(result), repeatable
 end
 

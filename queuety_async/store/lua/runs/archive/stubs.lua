@@ -56,7 +56,7 @@ function stubs.refuse(run, part)
 end
 
 local function lent(run, part)
-  return (stubs.loans[run.stub.name] or {})[part] or stubs.refuse(run, part)
+  return (stubs.loans[run.id .. "/" .. run.stub.name] or {})[part] or stubs.refuse(run, part)
 end
 
 local commands = {}
