@@ -34,10 +34,16 @@ class ThreadCall:
             try:
                 await self._waiter
             except asyncio.CancelledError:
-                with contextlib.suppress(IndexError):
-                    self.unstarted.pop()
-                    self.is_done = True
+                self.withdraw()
                 raise
+
+    def withdraw(self) -> bool:
+        try:
+            self.unstarted.pop()
+        except IndexError:
+            return False
+        self.is_done = True
+        return True
 
     def finish(self) -> None:
         self.is_done = True
@@ -46,55 +52,58 @@ class ThreadCall:
 
 
 class Threads:
-    """With `lent`, it starts none, and leaves each call there for another's thread to run."""
+    """Calls queue for the threads, which so take one after another with no help from the loop.
+
+    Work that is `punctual` must find a thread free when its turn begins. While there is any, all
+    work waits for its turn. With `lent`, each call is left there for another's thread to run.
+    """
 
     def __init__(self, count: int, lent: SimpleQueue[Any] | None) -> None:
         self._loop = asyncio.get_running_loop()
         self._calls = SimpleQueue[Callable[[], None] | None]() if lent is None else lent
         self._lends = lent is not None
-        self._free = 1 if self._lends else count
+        self._count = 1 if self._lends else count
+        self._turns, self._punctual = 0, int(self._lends)
         self._waiting = deque[asyncio.Future[bool]]()
         self._started = self._busy = 0
         self._finished = deque[ThreadCall]()
         self._will_collect = False
-        self._is_stopping = False
 
     @property
     def waiting(self) -> int:
-        return len(self._waiting)
+        return len(self._waiting) + max(0, self._turns - self._count)
 
-    async def take_turn(self) -> bool:
+    async def take_turn(self, punctual: bool) -> bool:
         """False if the worker is stopping. Otherwise `end_turn` must follow."""
-        if self._free:
-            self._free -= 1
+        self._punctual += punctual
+        if not self._punctual or (self._turns < self._count and not self._waiting):
+            self._turns += 1
             return True
-        if self._is_stopping:
-            return False
         turn: asyncio.Future[bool] = self._loop.create_future()
         self._waiting.append(turn)
         try:
             return await turn
         except asyncio.CancelledError:
-            if not turn.cancelled() and turn.result():
-                self.end_turn()
+            self._turns += turn.cancelled() or not turn.result()
+            self.end_turn(punctual)
             raise
 
-    def end_turn(self) -> None:
-        while self._waiting:
+    def end_turn(self, punctual: bool) -> None:
+        self._turns -= 1
+        self._punctual -= punctual
+        while self._waiting and (self._turns < self._count or not self._punctual):
             if not (turn := self._waiting.popleft()).done():
-                return turn.set_result(True)
-        self._free += 1
-        return None
+                self._turns += 1
+                turn.set_result(True)
 
     def turn_away_waiters(self) -> None:
-        self._is_stopping = True
         while self._waiting:
             if not (turn := self._waiting.popleft()).done():
                 turn.set_result(False)
 
     def submit(self, function: Callable[[], Any]) -> ThreadCall:
         self._busy += 1
-        if self._busy > self._started and not self._lends:
+        if self._started < min(self._busy, self._count) and not self._lends:
             name = f"queuety_{self._started}"
             thread = threading.Thread(target=self._serve, name=name, daemon=True)
             _thread.start_new_thread(thread.start, ())

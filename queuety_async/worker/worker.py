@@ -234,6 +234,8 @@ class Worker:
     async def _drain(self) -> None:
         self._claimer.stopped = True
         self._core.threads.turn_away_waiters()
+        for task in self._core.running:
+            task.give_way()
         if runners := [task.runner for task in self._core.running - {*self._core.stuck()}]:
             log.info("worker_draining", running=len(runners), grace=self._settings.grace)
             await asyncio.wait(runners, timeout=self._settings.grace)

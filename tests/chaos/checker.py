@@ -95,6 +95,10 @@ class Checker:
         self._compare(session, "the workflow's effects", in_order, STAGES)
         self._compare(session, "the workflow's branches", joined, STAGES[1:-1])
         self._compare(session, "acknowledged signal", state.get("approval"), {"by": session.pump})
+        moments = list(itertools.chain(*session.turns))
+        self._compare(session, "ordered jobs", len(session.turns), ROUNDS)
+        self._compare(session, "the times of ordered jobs", moments, sorted(moments))
+        self.seen.update(ordered_jobs=len(session.turns))
         if session.parcel:
             self.check_parcel(session.parcel)
         self._holds[session.tenant] += [output["held"] for output in outputs if output.get("held")]

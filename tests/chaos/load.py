@@ -4,8 +4,8 @@ A session drives a pump through rounds of actions, a budgeted action and a timer
 jobs and a workflow all report to a ledger through effects, so each commit leaves a second trace.
 So do the endings of the pump and the workflow, through `on_end`.
 Every run is archived as soon as it rests.
-Some sessions also send a parcel of a megabyte. Each handler has one attempt, so one that is charged
-for another's fault fails its run.
+A session also has ordered jobs, some of which fail once, and may send a parcel of a megabyte. No
+handler has an attempt to spare, so one that is charged for another's fault fails its run.
 """
 
 import asyncio
@@ -50,6 +50,8 @@ class Session:
     parcel: Parcel | None
     rounds: list[int] = field(default_factory=list)
     marks: list[int] = field(default_factory=list)
+    # When the attempt that completed each ordered job began and ended, in the order enqueued.
+    turns: list[list[float]] = field(default_factory=list)
     pump_events: list = field(default_factory=list)
     ledger_events: list = field(default_factory=list)
     ledger_state: dict = field(default_factory=dict)
@@ -85,6 +87,7 @@ class Load:
         self.errands = Errands(self.app, self.notes, version)
         self.diary, self.write_down = self._diary()
         self.post, self.echo = self._post()
+        self.take_turn = self._take_turn()
         self.tell_end = self._tell_end()
         self.pump = self._pump()
         self.workflow = self._workflow()
@@ -110,6 +113,17 @@ class Load:
         return self.app.machine("diary").state("open").on(
             "line", None, append_to="lines"
         ), write_down
+
+    def _take_turn(self):
+        @self.app.job(ordered_by="{ledger}", max_attempts=2, backoff=0.02)
+        async def take_turn(ctx, ledger: str, number: int) -> list[float]:
+            began = time.monotonic()
+            await asyncio.sleep(0.01)
+            if number % 3 == 0 and not ctx.is_last_attempt:
+                raise ConnectionError("on purpose")
+            return [began, time.monotonic()]
+
+        return take_turn
 
     def _tell_end(self):
         @self.app.job(max_attempts=1)
@@ -238,6 +252,7 @@ class Load:
     async def drive(self, session):
         """Events carry no `event_id`, so only the transport keeps a resend from counting twice."""
         app = self.patient
+        turns = [await self.take_turn.enqueue(session.ledger, n) for n in range(ROUNDS)]
         for number in range(ROUNDS):
             await app.machine_event(session.pump, "round", {"round": number})
             session.rounds.append(number)
@@ -250,6 +265,7 @@ class Load:
         await app.approve_workflow(session.workflow, {"by": session.pump})
         if session.parcel:
             await self.send(session.parcel)
+        session.turns = [await job.result() for job in turns]
         ends = [await app.machine_wait(session.pump), await app.workflow_wait(session.workflow)]
         if all(end.status == "completed" for end in ends):
             await self._until_reported(session)

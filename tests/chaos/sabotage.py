@@ -9,6 +9,9 @@ SABOTAGES = {
     },
     "deduplication": {"batch.earlier and batch.earlier[number]": "nil"},
     "budgets": {'return "concurrency"': "return nil"},
+    "order": {
+        "if last then\n    job_states.write(": "if false then\n    job_states.write(",
+    },
 }
 
 

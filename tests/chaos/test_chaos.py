@@ -51,6 +51,7 @@ def test_a_short_run_has_no_violation():
     assert report["faults"] == dict.fromkeys(faults, 1)
     assert report["transitions"] >= 1000
     effects = {"drained_workers", "hung_processes", "cpu_bound_jobs", "delayed_jobs", "parcels"}
+    effects.add("ordered_jobs")
     assert effects <= report["seen"].keys()
     assert min(report["seen"]["archived"], report["seen"]["woken"]) > 0
 
@@ -67,6 +68,7 @@ def test_a_short_run_has_no_violation():
         ),
         ("deduplication", "lose_replies", 100, ("acknowledged", "a call failed", "statuses")),
         ("budgets", "cut_connections", 0, ("holders with live leases",)),
+        ("order", "cut_connections", 0, ("the times of ordered jobs",)),
     ],
 )
 def test_the_checker_fails_when_a_safeguard_is_broken(safeguard, fault, count, signs):

@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from queuety_async import ConfigurationError, DefinitionError
+from queuety_async import ConfigurationError, DefinitionError, JobCancelled
 from tests.jobs.support import counted
 from tests.support.waiting import eventually
 
@@ -63,6 +63,20 @@ async def test_a_stopping_worker_hands_back_at_once_what_has_no_thread(app, held
     held.release.set()
     await leaving
     assert len(held.started) == 1
+
+
+async def test_no_budget_is_taken_and_no_expiry_lifted_before_a_thread_is_free(app, held):
+    async with app.worker(threads=1):
+        await held.enqueue()
+        await eventually(lambda: held.started)
+        budgeted = await held.with_options(concurrency_group="g", concurrency_limit=1).enqueue()
+        hasty, plain = await held.with_options(expires=0.5).enqueue(), await held.enqueue()
+        with pytest.raises(JobCancelled, match="expired"):
+            await hasty.result(10)
+        assert await app.list_budgets() == []
+        held.release.set()
+        await asyncio.gather(budgeted.result(10), plain.result(10))
+    assert len(held.started) == 3
 
 
 async def test_thread_middleware_wraps_sync_code_inside_its_thread(h):

@@ -37,7 +37,7 @@ def _make(options: dict[str, Any]) -> Queuety:
 def configured_app() -> Queuety:
     app = _make(dict(getattr(settings, "QUEUETY", {})))
     app.thread_middleware(connections.around_sync_handler)
-    app.middleware(connections.before_async_handler)
+    app.middleware(connections.BeforeAsyncHandler())
     runtime_of(app).before_drain.append(transactions.stand_in_for_commit)
     return app
 

@@ -4,65 +4,49 @@ A connection that is kept is always checked before a handler first uses it, what
 CONN_HEALTH_CHECKS says: it may have been idle for hours, and a failure would cost an attempt.
 """
 
-import threading
 from collections.abc import Awaitable, Callable
 from typing import Any
-from weakref import WeakSet
 
+from asgiref.sync import SyncToAsync
 from django.db import connections
-from django.db.backends.base.base import BaseDatabaseWrapper
-from django.db.backends.signals import connection_created
-from django.dispatch import receiver
 
 from queuety_async.integrations.django.transactions import stand_in_for_commit
 from queuety_async.kernel.handlers.context import Context
 
 
-class _Thread(threading.local):
-    runs_handlers = False
-
-
-_thread = _Thread()
-# Async handlers reach the ORM through one thread of asgiref's, which no hook of ours runs in.
-_elsewhere = WeakSet[BaseDatabaseWrapper]()
-_changing = threading.Lock()
-
-
-@receiver(connection_created)
-def _note(connection: BaseDatabaseWrapper, **_: Any) -> None:
-    if not _thread.runs_handlers:
-        with _changing:
-            _elsewhere.add(connection)
-
-
-def _check_at_next_use(connection: BaseDatabaseWrapper) -> None:
-    if not connection.in_atomic_block:
-        connection.health_check_enabled, connection.health_check_done = True, False
-
-
-def _tidy() -> None:
+def _tidy(closing: bool) -> None:
     """One that is in a transaction is a test's, and the handler runs in the test's thread."""
     for connection in connections.all(initialized_only=True):
         if not connection.in_atomic_block:
-            connection.close_if_unusable_or_obsolete()
-            _check_at_next_use(connection)
+            if closing:
+                connection.close_if_unusable_or_obsolete()
+            connection.health_check_enabled, connection.health_check_done = True, False
 
 
 def around_sync_handler(ctx: Context, call_next: Callable[[], Any]) -> Any:
-    _thread.runs_handlers = True
-    _tidy()
+    _tidy(closing=True)
     try:
         return call_next()
     finally:
-        _tidy()
+        _tidy(closing=True)
         if ctx._runtime.lent_thread is not None:
             stand_in_for_commit()
 
 
-async def before_async_handler(ctx: Context, call_next: Callable[[], Awaitable[Any]]) -> Any:
-    """That connection stays open, since other handlers may be in the middle of using it."""
-    if ctx.queue is not None:
-        with _changing:
-            for connection in _elsewhere:
-                _check_at_next_use(connection)
-    return await call_next()
+class BeforeAsyncHandler:
+    """All async handlers reach the ORM through one thread of asgiref's, which takes calls in order.
+
+    Its connection stays open, since another handler may be in the middle of reading from it.
+    """
+
+    _is_queued = False
+
+    def _check(self) -> None:
+        self._is_queued = False
+        _tidy(closing=False)
+
+    def __call__(self, ctx: Context, call_next: Callable[[], Awaitable[Any]]) -> Awaitable[Any]:
+        if not self._is_queued and ctx.queue is not None:
+            self._is_queued = True
+            SyncToAsync.single_thread_executor.submit(self._check)
+        return call_next()

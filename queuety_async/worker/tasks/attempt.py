@@ -44,7 +44,7 @@ class Work(Fallible):
     # Whether `may_start` has a say, and whether nothing may follow while its thread runs on.
     asks_to_start = is_exclusive = False
     _began_ns = _mark = 0
-    _stopped: Literal["timeout", "revoked"] | None = None
+    _stopped: Literal["timeout", "revoked", "handed back"] | None = None
     _timer: asyncio.TimerHandle | None = None
     _thread: ThreadCall | None = None
 
@@ -75,10 +75,13 @@ class Work(Fallible):
         return f"once:{key}"
 
     def elapsed_us(self) -> int:
-        return (perf_counter_ns() - self._began_ns) // 1000 if self.in_handler else self.duration_us
+        """The wait for a thread does not count."""
+        if not (self.in_handler and self._began_ns):
+            return self.duration_us
+        return (perf_counter_ns() - self._began_ns) // 1000
 
     def seconds_overdue(self) -> float:
-        if self.in_handler or (self._thread and not self._thread.is_done):
+        if self._began_ns and (self.in_handler or (self._thread and not self._thread.is_done)):
             return (perf_counter_ns() - self._began_ns) / 1e9 - self.timeout
         return super().seconds_overdue()
 
@@ -116,13 +119,12 @@ class Work(Fallible):
                 raise
             await self.leave_wait_queues()
             return await self.give_up(error)
-        # The thread comes first, so that no budget or timeout is spent on waiting for one.
+        # The thread comes first, so that no budget is spent on waiting for one.
         needs_thread, admitted = not self.handler.is_async, False
-        if needs_thread and not await self.core.threads.take_turn():
+        punctual = needs_thread and bool(self.needs or self.asks_to_start)
+        if needs_thread and not await self.core.threads.take_turn(punctual):
             return await self.let_go("move", self.lane.at(FRONT))
         try:
-            if needs_thread and self.revoked_as in self.core.revoked and not await self.is_wanted():
-                return await self.drop()
             if self.needs:
                 try:
                     if not await admission.admit(self, self.needs, self.handler.title):
@@ -141,7 +143,7 @@ class Work(Fallible):
                     await self._thread.wait()
             finally:
                 if needs_thread:
-                    self.core.threads.end_turn()
+                    self.core.threads.end_turn(punctual)
             if admitted:
                 admission.release(
                     self, self.needs, self.outputs.corrections if self.outputs else {}
@@ -179,7 +181,7 @@ class Work(Fallible):
 
     async def _conclude(self, result: Any, error: BaseException | None) -> None:
         core, handler = self.core, self.handler
-        self.duration_us = (perf_counter_ns() - self._began_ns) // 1000
+        self.duration_us = self._began_ns and (perf_counter_ns() - self._began_ns) // 1000
         self.in_handler = False
         if self._mark and core.marks:
             core.marks.remove(self._mark)
@@ -193,6 +195,8 @@ class Work(Fallible):
             await self._absorb_cancellation()
         if self._stopped == "revoked":
             return await self.drop()
+        if self._stopped == "handed back":
+            return await self.let_go("move", self.lane.at(FRONT))
         if error is not None or self._stopped:
             return await self.handle_failure(self._explained(error))
         try:
@@ -241,6 +245,7 @@ class Work(Fallible):
         if self.handler.is_async:
             return await self.handler.function()(**arguments)
         run = partial(contextvars.copy_context().run, self._in_thread, arguments, ctx)
+        self._began_ns = 0
         self._thread = thread = self.core.threads.submit(run)
         while not thread.is_done:
             try:
@@ -254,7 +259,10 @@ class Work(Fallible):
         return await thread.result if inspect.isawaitable(thread.result) else thread.result
 
     def _in_thread(self, arguments: dict[str, Any], ctx: Context | None) -> Any:
-        marks = self.core.marks
+        if self.revoked_as in self.core.revoked:
+            self._stopped = "revoked"
+            raise AttemptStopped(f"{self.handler.title} was cancelled before it had a thread.")
+        self._began_ns, marks = perf_counter_ns(), self.core.marks
         place = marks.add(self.ref, self.timeout, self.on_trial, get_native_id()) if marks else 0
         try:
             return in_thread(self.core.runtime, ctx, lambda: self.handler.function()(**arguments))
@@ -287,6 +295,11 @@ class Work(Fallible):
             if self._timer:
                 self._timer.cancel()
             self._timer = self.core.loop.call_later(_CANCEL_AGAIN_SECONDS, self.stop, reason)
+            self.runner.cancel()
+
+    def give_way(self) -> None:
+        if self._thread and self._thread.withdraw():
+            self._stopped = "handed back"
             self.runner.cancel()
 
     def check_written(self, reply: TaggedReply) -> None:

@@ -134,6 +134,9 @@ class Task:
             # A task that is cancelled before its first step never reaches its `finally`.
             self.runner.add_done_callback(lambda _: self.leave())
 
+    def give_way(self) -> None:
+        """The worker is stopping. If this is only waiting for a thread, hand it back now."""
+
     def notice(self, reply: TaggedReply) -> None:
         if type(reply) is LeaseLost:
             log.warning("late_result_refused", task=self.ref)
