@@ -22,6 +22,7 @@ from queuety_async.model.enums import Priority
 from queuety_async.model.errors import DefinitionError, InvalidValue
 from queuety_async.model.policy import DEFAULT_QUEUE, Policy, check_resources, to_policy
 from queuety_async.model.table import FilledJob
+from queuety_async.store.direct import DirectLine
 from queuety_async.store.operations import jobs
 from queuety_async.store.operations.messages import Effect
 from queuety_async.store.shard import Shard
@@ -64,7 +65,7 @@ class Job(Immutable, Generic[Parameters, Result]):
     @property
     def sync(self) -> "BlockingJob[Parameters, Result]":
         """The same calls, blocking."""
-        return cast("BlockingJob[Parameters, Result]", Blocking(self))
+        return Blocking(self)  # type: ignore[return-value]
 
     def with_options(self, **options: Unpack[CallOptions]) -> Self:
         """The same job, enqueued differently.
@@ -113,6 +114,20 @@ class Job(Immutable, Generic[Parameters, Result]):
             shard, spec = store.next_shard(), self._spec(arguments)
             job_id = shard.new_id()
             await jobs.enqueue_due(shard, self._lane, [job_id, spec], len(spec))
+        return JobHandle(self._runtime, job_id)
+
+    def _enqueue_directly(
+        self, line: DirectLine, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    ) -> JobHandle[Result]:
+        """`enqueue` for a blocking caller, which has no batch to share."""
+        arguments = self._encode(args, kwargs)
+        with self._runtime.enqueueing(self.name, self.queue, None):
+            if self._is_plain:
+                job_id, lane = line.shard.new_id(), self._lane
+                line.call(jobs.ENQUEUE_DUE, (lane, (job_id, self._spec(arguments))), lane)
+            else:
+                _, job_id, job = self._plan(None, line.shard, arguments)
+                (job_id,) = line.call(jobs.ENQUEUE, ((job_id, job),), self._lane)
         return JobHandle(self._runtime, job_id)
 
     async def enqueue_many(self, calls: Iterable[Mapping[str, Any]]) -> list[JobHandle[Result]]:

@@ -1,105 +1,126 @@
-"""A store whose calls the calling thread sends by itself, on a blocking connection.
+"""Send one call from the calling thread, on a blocking connection.
 
 Handing a call to an event loop in another thread costs more than the round trip to a near Redis.
-Only an exchange that goes well happens here. After anything else the transport takes over on its
-loop, and resends the batch under the same sequence number.
+Only an exchange that goes well happens here. After anything else a transport takes over on the
+loop, and resends the call under the same sequence number.
 """
 
 import asyncio
+import secrets
+import time
 from collections import deque
 from collections.abc import Callable, Coroutine
-from typing import Any, Self, TypeVar
+from functools import lru_cache
+from typing import Any
 
+import hiredis
 import redis.connection
-from redis.exceptions import RedisError, ResponseError
+from redis.exceptions import RedisError
 
+from queuety_async.model import codec, limits
 from queuety_async.store.background import stop
 from queuety_async.store.connection.connection import SILENT_SECONDS
 from queuety_async.store.connection.server import NO_CLIENT_INFO
 from queuety_async.store.layout import Layout
 from queuety_async.store.settings import Settings
+from queuety_async.store.shard import Shard
 from queuety_async.store.store import Store
-from queuety_async.store.transport.batch import FULL, Batch
+from queuety_async.store.transport.batch import FULL, Batch, Call, Operation, Reply, pack
 
-Result = TypeVar("Result")
-Run = Callable[[Coroutine[Any, Any, None]], None]
+OnLoop = Callable[[Coroutine[Any, Any, Any]], Any]
 
 
-class DirectStore(Store):
-    """For one thread at a time. It is a sender of its own."""
+def _batch_of(operation: Operation[Any], lane: str, created: float = 0) -> Batch:
+    batch = Batch(created)
+    batch.operations, batch.lanes = {operation}, {lane}
+    return batch
 
-    def __init__(self, store: Store, settings: Settings) -> None:
-        super().__init__(store.server, settings, Layout(1, is_stored=True))
+
+_shape_of = lru_cache(maxsize=256)(_batch_of)
+
+
+def is_worthwhile(store: Store, settings: Settings) -> bool:
+    """With more shards it would take many connections, and `durability` takes far longer."""
+    return len(store.shards) == 1 and not settings.durability
+
+
+class DirectLine:
+    """For one thread at a time. It is a sender of its own, to a namespace of one shard."""
+
+    def __init__(self, store: Store, settings: Settings, on_loop: OnLoop) -> None:
+        self.shard = Shard(store.server, 0, secrets.token_hex(8), Layout(1, True), settings)
+        self._transport, self._on_loop = self.shard.transport, on_loop
         self._seconds = min(settings.call_timeout / 2, SILENT_SECONDS)
-        self._transport = self.shards[0].transport
-        self._batches = self.shards[0].batcher.leave_to_caller()
         self._connection: Any = None
         self._connected_with: dict[str, Any] | None = None
+        self._taking_over: asyncio.Task[Any] | None = None
+        # False during a call, since Ctrl-C may leave a reply unread or the loop still at work.
         self._is_in_step = True
-        self._on_loop: asyncio.Task[None] | None = None
 
-    @classmethod
-    def beside(cls, store: Store, settings: Settings) -> Self | None:
-        """None where the hand-over is the lesser cost, beside that of more connections or waits."""
-        return None if len(store.shards) > 1 or settings.durability else cls(store, settings)
-
-    def drive(self, call: Coroutine[Any, Any, Result], on_loop: Run) -> Result:
-        try:
-            while True:
-                call.send(None)
-                while self._batches:
-                    self._deliver(self._batches.popleft(), on_loop)
-        except StopIteration as stop:
-            result: Result = stop.value
-            return result
-        finally:
-            self._batches.clear()
-            call.close()
-
-    def _deliver(self, batch: Batch, on_loop: Run) -> None:
-        transport, may_have_run = self._transport, False
+    def call(self, operation: Operation[Reply], arguments: tuple[Any, ...], lane: str) -> Reply:
+        transport, began = self._transport, time.monotonic()
+        packed = pack((operation.name, *arguments))
+        if len(packed) > limits.COMMIT_BYTES:
+            raise codec.too_large_to_commit()
         if not self._is_in_step:
-            self._disconnect()
-            on_loop(self._wait_for_loop())
-        # Until the end, since Ctrl-C may leave a reply unread or the loop still at work.
-        self._is_in_step, sequence = False, transport.next_sequence()
+            self._on_loop(self._reset())
+        self._is_in_step, sequence, was_sent = False, transport.next_sequence(), False
         # The transport's own connection is closed for a failover, or for a new login.
-        if transport.connection.is_connected and batch.load < FULL:
+        if transport.connection.is_connected and len(packed) < FULL:
             try:
-                connection = self._connect()
-                may_have_run = True
-                packed = transport.pack(batch, sequence, batch.packed_calls())
-                connection.send_packed_command([packed], check_health=False)
-                transport.resolve(batch, sequence, connection.read_response(), self._batches)
-                self._is_in_step = True
-                return
-            except RedisError as error:
+                if transport.connection.settings is not self._connected_with:
+                    self._connect(transport.connection.settings)
+                was_sent = True
+                self._socket.sendall(
+                    transport.pack(_shape_of(operation, lane), sequence, (packed,))
+                )
+                replies = self._read()
+                if type(replies) is list and type(replies[1]) is bytes:
+                    transport.take_summary(sequence, replies[0])
+                    self._is_in_step = True
+                    return operation.decode(replies[1])
+                was_sent = type(replies) is list or str(replies).startswith("ERR")
+            except (RedisError, OSError, hiredis.ProtocolError):
                 self._disconnect()
-                may_have_run &= not isinstance(error, ResponseError)
-        on_loop(self._take_over(batch, sequence, may_have_run))
+        batch = _batch_of(operation, lane, began)
+        reply: asyncio.Future[Reply] = self._on_loop(
+            self._resend(batch, packed, sequence, was_sent)
+        )
         self._is_in_step = True
+        return reply.result()
 
-    async def _take_over(self, batch: Batch, sequence: int, may_have_run: bool) -> None:
-        self._on_loop = asyncio.current_task()
+    def _read(self) -> Any:
+        while data := self._socket.recv(65_536):
+            self._reader.feed(data)
+            if (reply := self._reader.gets()) is not False:
+                return reply
+        raise ConnectionResetError
+
+    async def _resend(
+        self, batch: Batch, packed: bytes, sequence: int, may_have_run: bool
+    ) -> asyncio.Future[Any]:
+        self._taking_over, reply = asyncio.current_task(), asyncio.Future[Any]()
+        (operation,) = batch.operations
+        batch.calls.append(Call(operation, packed, [reply]))
         await self._transport.send(batch, sequence, deque(), may_have_run)
+        return reply
 
-    async def _wait_for_loop(self) -> None:
-        if self._on_loop:
-            await stop(self._on_loop)
+    async def _reset(self) -> None:
+        self._disconnect()
+        if self._taking_over:
+            await stop(self._taking_over)
         await self._transport.connection.close()
 
-    def _connect(self) -> Any:
-        settings = self._transport.connection.settings
-        if settings is not self._connected_with:
-            self._disconnect()
-            options: dict[str, Any] = settings | NO_CLIENT_INFO
-            options |= {"protocol": 2, "decode_responses": False}
-            options |= {"socket_timeout": self._seconds, "socket_connect_timeout": self._seconds}
-            kind = options.pop("connection_class", redis.connection.Connection).__name__
-            self._connection = getattr(redis.connection, kind)(**options)
-            self._connection.connect()
-            self._connected_with = settings
-        return self._connection
+    def _connect(self, settings: dict[str, Any]) -> None:
+        """redis-py does TLS and the login. Its reading and writing would cost too much."""
+        self._disconnect()
+        options: dict[str, Any] = settings | NO_CLIENT_INFO
+        options |= {"socket_timeout": self._seconds, "socket_connect_timeout": self._seconds}
+        kind = options.pop("connection_class", redis.connection.Connection).__name__
+        self._connection = getattr(redis.connection, kind)(**options | {"protocol": 2})
+        self._connection.connect()
+        self._socket, self._reader = self._connection._sock, hiredis.Reader()
+        self._connected_with = settings
 
     def _disconnect(self) -> None:
         connection, self._connection, self._connected_with = self._connection, None, None
@@ -107,6 +128,5 @@ class DirectStore(Store):
             connection.disconnect()
 
     async def close(self) -> None:
-        """The server is the other store's to close."""
         self._disconnect()
-        await self.shards[0].close(self._seconds)
+        await self.shard.close(self._seconds)

@@ -15,9 +15,9 @@ from msgspec.structs import replace
 from queuety_async.kernel.blocking import loop
 from queuety_async.kernel.runs.stalls import warn_of_stalled_waits
 from queuety_async.model.errors import StoreUnavailable
+from queuety_async.store import direct
 from queuety_async.store.background import detached, forever, stop
 from queuety_async.store.connection.server import Server
-from queuety_async.store.direct import DirectStore
 from queuety_async.store.settings import Settings
 from queuety_async.store.store import Store
 
@@ -40,35 +40,18 @@ class BlockingClient:
 
     def _reset(self) -> None:
         self.store: Store | None = None
-        self._direct: DirectStore | None = None
+        # Its user holds `line_in_use`. Other threads go by the loop, and share round trips there.
+        self.line: direct.DirectLine | None = None
         self._deps: asyncio.Future[Any] | None = None
         self._exits = AsyncExitStack()
         self._opening = asyncio.Lock()
-        self._driving = threading.Lock()
-        self._driver: int | None = None
+        self.line_in_use = threading.Lock()
 
     def store_here(self) -> Store | None:
-        """The store for the blocking call that this thread is running, if it is running one."""
-        if self._driver == threading.get_ident():
-            return self._direct
         return self.store if loop.is_here() else None
 
     def run(self, call: Coroutine[Any, Any, Result]) -> Result:
         return loop.run(call if self.store else self._once_open(call), loop.shared())
-
-    def run_directly(self, call: Coroutine[Any, Any, Result]) -> Result:
-        """For a call that awaits nothing but Redis's replies, in the caller's thread if it can.
-
-        Threads that find another at it go by the loop, where their calls share a round trip.
-        """
-        if not self._direct or asyncio._get_running_loop() or not self._driving.acquire(False):
-            return self.run(call)
-        try:
-            self._driver = threading.get_ident()
-            return self._direct.drive(call, partial(loop.run, loop=self._direct.loop))
-        finally:
-            self._driver = None
-            self._driving.release()
 
     async def _once_open(self, call: Coroutine[Any, Any, Result]) -> Result:
         with contextlib.closing(call):
@@ -91,9 +74,9 @@ class BlockingClient:
 
     def _keep(self, store: Store, settings: Settings) -> None:
         self._exits.push_async_callback(store.close)
-        self._direct = DirectStore.beside(store, settings)
-        if self._direct:
-            self._exits.push_async_callback(self._direct.close)
+        if direct.is_worthwhile(store, settings):
+            self.line = direct.DirectLine(store, settings, partial(loop.run, loop=store.loop))
+            self._exits.push_async_callback(self.line.close)
         watch = forever("stalled waits", partial(warn_of_stalled_waits, store))
         self._exits.push_async_callback(stop, watch)
         self.on_open(store)
@@ -121,7 +104,7 @@ class BlockingClient:
     def close(self) -> None:
         """The next call opens it again."""
         if self in _clients:
-            with self._driving:
+            with self.line_in_use:
                 loop.run(self._close(), loop.shared())
 
     async def _close(self) -> None:
@@ -129,7 +112,7 @@ class BlockingClient:
             try:
                 await self._exits.aclose()
             finally:
-                self.store = self._direct = self._deps = None
+                self.store = self.line = self._deps = None
                 _clients.discard(self)
 
 

@@ -62,13 +62,20 @@ class Blocking:
     def close(self) -> None:
         self._target._runtime.blocking.close()
 
+    def enqueue(self, /, *args: Any, **kwargs: Any) -> Any:
+        job = self._target
+        client = job._runtime.blocking
+        if client.line_in_use.acquire(False):
+            try:
+                if client.line:
+                    return Blocking(job._enqueue_directly(client.line, args, kwargs))
+            finally:
+                client.line_in_use.release()
+        return self._call(job.enqueue, *args, **kwargs)
+
     def _call(self, method: MethodType, /, *args: Any, **kwargs: Any) -> Any:
-        name = method.__name__
-        if name == "enqueue":
-            run = self._target._runtime.blocking.run_directly
-            return Blocking(run(method(*args, **kwargs)))
         # A query set or a generator is the caller's code, and must not run on the loop.
-        take = list if name == "enqueue_many" else _unwrapped
+        take = list if method.__name__ == "enqueue_many" else _unwrapped
         result = method(*map(take, args), **{key: take(each) for key, each in kwargs.items()})
         run = self._run or self._target._runtime.blocking.run
         if type(result) is AsyncGeneratorType:

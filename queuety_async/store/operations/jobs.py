@@ -109,8 +109,8 @@ _read_spec = msgspec.json.Decoder(Spec).decode
 _read_text = msgspec.msgpack.Decoder(str).decode
 read_detail = msgspec.json.Decoder(Detail).decode
 
-_ENQUEUE_DUE = Operation[bool]("enqueue_jobs", bool, Access.ADDS_WORK)
-_ENQUEUE = Operation[list[str]]("enqueue_timed", list[str], Access.ADDS_WORK)
+ENQUEUE_DUE = Operation[bool]("enqueue_jobs", bool, Access.ADDS_WORK)
+ENQUEUE = Operation[list[str]]("enqueue_timed", list[str], Access.ADDS_WORK)
 _SPEC = Operation[msgspec.Raw]("command", msgspec.Raw, Access.READS, retries_forever=True)
 _COMPLETE = Operation[bool]("complete_jobs", bool, retries_forever=True)
 _COMPLETE_ORDERED = Operation[bool]("complete_jobs", bool, routes=True, retries_forever=True)
@@ -160,11 +160,11 @@ def spec_of(shard: Shard, job_id: str) -> Future[msgspec.Raw]:
 
 def enqueue_due(shard: Shard, lane: str, ids_and_specs: list[str], size: int) -> Future[bool]:
     batcher = shard.batcher
-    return batcher.reply_to(batcher.merge(_ENQUEUE_DUE, (lane,), ids_and_specs, size, lane))
+    return batcher.reply_to(batcher.merge(ENQUEUE_DUE, (lane,), ids_and_specs, size, lane))
 
 
 def enqueue(shard: Shard, lane: str, ids_and_jobs: list[str | Job]) -> Future[list[str]]:
-    return shard.call(_ENQUEUE, (ids_and_jobs,), lanes=(lane,))
+    return shard.call(ENQUEUE, (ids_and_jobs,), lanes=(lane,))
 
 
 def complete(shard: Shard, token: str, lane: str, entry: str, job_id: str, detail: str) -> None:

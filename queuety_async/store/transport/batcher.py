@@ -36,12 +36,6 @@ class Batcher:
         self._wake: asyncio.Future[None] | None = None
         self._task: asyncio.Task[None] | None = None
         self._closed = False
-        self._sends = True
-
-    def leave_to_caller(self) -> deque[Batch]:
-        """From now on it only gathers batches, here."""
-        self._sends = False
-        return self._batches
 
     def call(
         self,
@@ -106,7 +100,7 @@ class Batcher:
             if self._wake:
                 self._wake.set_result(None)
                 self._wake = None
-            elif not self._task and self._sends:
+            elif not self._task:
                 self._task = detached(self._send_all(), f"queuety shard {self._transport.shard}")
         batch.load += load
         return batch

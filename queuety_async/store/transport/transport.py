@@ -33,7 +33,7 @@ from queuety_async.store.keys import FIXED, Keys
 from queuety_async.store.layout import Layout
 from queuety_async.store.linker import located, script
 from queuety_async.store.settings import Durability, Settings
-from queuety_async.store.transport.batch import FULL, Access, Batch, Call, pack
+from queuety_async.store.transport.batch import FULL, Access, Batch, Call, Operation, pack
 
 # A shard keeps a silent sender's last reply this long.
 REMEMBERED_SECONDS = 3600
@@ -78,6 +78,14 @@ def _answered_within(seconds: float) -> Iterator[None]:
         yield
     if limit.cancelled_caught:
         raise RedisTimeoutError("no answer within the call_timeout")
+
+
+@lru_cache(maxsize=1024)
+def _needs(operations: frozenset[Operation[Any]]) -> tuple[int, bool, str, bool]:
+    """The fixed keys that they reach, whether any routes, the script's flags, and if any writes."""
+    reach, access = max(it.reach for it in operations), max(it.access for it in operations)
+    routes = any(it.routes for it in operations)
+    return reach, routes, _SCRIPT_FLAGS[access], access >= Access.WRITES
 
 
 class Transport:
@@ -126,23 +134,19 @@ class Transport:
         return self.now_ms + int((self._loop.time() - self.answered_at) * 1000)
 
     def pack(self, batch: Batch, sequence: int, calls: Sequence[bytes]) -> bytes:
-        reach, routes, access = 0, False, batch.access
-        for operation in batch.operations:
-            reach = max(reach, operation.reach)
-            routes |= operation.routes
+        reach, routes, flags, writes = _needs(frozenset(batch.operations))
         lanes = batch.lanes | self._known_lanes.keys() if routes else batch.lanes
         first_lane = reach + len(batch.keys) + 1
         recent = self._loop.time() - self._confirmed_at < REMEMBERED_SECONDS / 2
-        confirmed = self._confirmed if recent else 0
-        numbers = pack((sequence, confirmed, first_lane, access >= Access.WRITES))[1:]
+        numbers = pack((sequence, self._confirmed if recent else 0, first_lane, writes))[1:]
         return pack_command(
             (
                 b"EVALSHA",
-                script(_SCRIPT_FLAGS[access]).sha,
+                script(flags).sha,
                 first_lane - 1 + len(lanes),
                 *self._fixed_keys[:reach],
                 *batch.keys,
-                *[self._lane_start + lane for lane in lanes],
+                *map(self._lane_start.__add__, lanes),
                 self._identity + numbers,
                 *calls,
             )
@@ -211,7 +215,7 @@ class Transport:
                     replies = await self._run(batch, sequence, calls)
                 if drops >= _DROPS_UNTIL_REFUSED and replies[1] == _WITHDRAWN:
                     batch.fail(_refused_for_size(self.connection.server.name, batch))
-                return self.resolve(batch, sequence, replies, behind)
+                return self._resolve(batch, sequence, replies, behind)
             except (RedisError, QueuetyError) as error:
                 was_loaded, lacks_script = lacks_script, isinstance(error, NoScriptError)
                 if lacks_script and not was_loaded:
@@ -254,10 +258,8 @@ class Transport:
                 await asyncio.sleep(batch.access >= Access.WRITES)
         return None
 
-    def resolve(
-        self, batch: Batch, sequence: int, replies: list[Any], behind: deque[Batch]
-    ) -> None:
-        summary = _read_summary(replies[0])
+    def take_summary(self, sequence: int, packed: bytes) -> None:
+        summary = _read_summary(packed)
         self.now_ms, self.answered_at = summary.now_ms, self._loop.time()
         if summary.stored:
             self._confirmed, self._confirmed_at = sequence, self.answered_at
@@ -272,6 +274,11 @@ class Transport:
             self.failing_since, self.recovered_at = None, self.answered_at
         if summary.news:
             self._hear(summary.news)
+
+    def _resolve(
+        self, batch: Batch, sequence: int, replies: list[Any], behind: deque[Batch]
+    ) -> None:
+        self.take_summary(sequence, replies[0])
         for call, reply in zip(batch.calls, replies[1:], strict=False):
             call.resolve(reply, self.recall)
         if len(replies) <= len(batch.calls):
