@@ -10,7 +10,7 @@ from anyio.from_thread import start_blocking_portal
 
 from queuety_async import OutcomeUnknown, Queuety, StoreError, StoreUnavailable
 from tests.support.proxy import Proxy
-from tests.support.servers import RedisServer
+from tests.support.servers import RedisServer, Sentinels, wait_until, wait_until_caught_up
 
 
 @pytest.fixture
@@ -94,3 +94,15 @@ def test_an_interrupted_enqueue_leaves_no_reply_for_the_next_call(app, add, prox
         signal.signal(signal.SIGUSR1, before)
     proxy.delay = 0
     assert [keyed.enqueue(n).info().arguments for n in (2, 3)] == [{"a": 2}, {"a": 3}]
+
+
+def test_enqueues_follow_a_promotion_while_the_old_primary_still_takes_writes():
+    with Sentinels() as servers, contextlib.closing(Queuety(servers.url).sync) as app:
+        job = app.job(name="add")(lambda a: a)
+        before = warmed(job)
+        wait_until_caught_up(servers.nodes[1], servers.primary)
+        old = servers.replace_primary(kill=False)
+        line = app._target._runtime.blocking.line
+        wait_until(lambda: not line.shard.transport.connection.is_connected)
+        assert old.client.role()[0] == b"master"
+        assert before + warmed(job) == app.queue_stats().pending

@@ -1,6 +1,7 @@
 """TLS, the documented ACL, and the keys that a script may touch."""
 
 import asyncio
+import contextlib
 import re
 import subprocess
 from pathlib import Path
@@ -45,6 +46,19 @@ async def test_work_runs_over_tls_and_goes_on_after_a_cut(tls, subject_at):
         for kind in ("normal", "pubsub", "normal"):
             assert await (await subject.note.enqueue(label="job")).result(timeout=20) == 1
             assert tls.client.client_kill_filter(_type=kind)
+
+
+def test_blocking_calls_log_in_over_tls_and_go_on_after_a_cut(tls):
+    tls.client.execute_command("ACL SETUSER web on >secret ~* &* +@all")
+    app = Queuety(f"rediss://web:secret@127.0.0.1:{tls.tls_port}/3?{tls.identity}&{tls.trust}")
+    job = app.job(name="note")(lambda: None)
+    with contextlib.closing(app.sync):
+        for _ in range(2):
+            for _ in range(4):
+                job.sync.enqueue()
+            assert app._runtime.blocking.line._connection
+            assert tls.client.client_kill_filter(user="web")
+        assert app.sync.queue_stats().pending == 8
 
 
 async def test_redirections_in_a_cluster_stay_on_tls(tls, subject_at):
