@@ -22,6 +22,7 @@ from bench.wide import (
     growth,
     interfaces,
     live,
+    pages,
     startup,
     tenfold,
     variants,
@@ -62,6 +63,7 @@ WIDE = [
     interfaces.interfaces,
     interfaces.http,
     startup.imports,
+    pages.pages,
     startup.startup,
 ]
 PARTS = {part.__name__: part for part in COMPARISONS + WIDE}

@@ -25,6 +25,11 @@ async def for_tenant(tenant: int) -> int:
     return tenant
 
 
+@app.job(max_attempts=1)
+async def doomed(number: int) -> None:
+    raise ValueError(number)
+
+
 async def think(state):
     began = time.monotonic()
     await asyncio.sleep(state["seconds"])

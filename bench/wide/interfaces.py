@@ -20,15 +20,8 @@ from tests.support.servers import free_port
 
 # OLD is the machine with the long timeline, HALF its middle event, and NEW any other machine.
 PATHS = [
-    "/",
-    "/machines",
-    "/machines?status=completed",
     "/machines/OLD",
     "/machines/OLD?at=HALF",
-    "/workflows",
-    "/jobs",
-    "/dead-letters",
-    "/undelivered",
     "/api/machines",
     "/api/machines?state=closed",
     "/api/machine-counts",
@@ -67,7 +60,7 @@ sys.exit(failure)
 
 
 @contextlib.asynccontextmanager
-async def _dashboard():
+async def dashboard():
     """Yields a client of `queuety dashboard`."""
     port, token = free_port(), secrets.token_hex(16)
     command = [sys.executable, "-m", "queuety_async", "dashboard", "--app", TARGET, "--port", port]
@@ -84,13 +77,13 @@ async def _dashboard():
         async def answers():
             expect("the dashboard's exit code", process.returncode, None)
             with contextlib.suppress(aiohttp.ClientConnectionError):
-                return await _read(http.get, "/api/queues")
+                return await read(http.get, "/api/queues")
 
         await until(answers, 0.05)
         yield http
 
 
-async def _read(method, path, **options):
+async def read(method, path, **options):
     async with method(path, **options) as reply:
         return await reply.read()
 
@@ -114,7 +107,7 @@ async def _answer_times(http, machines, events):
 
     times = {}
     for path in PATHS:
-        times[f"`GET {path}`"] = await median_ms(partial(_read, http.get, filled(path)), 3)
+        times[f"`GET {path}`"] = await median_ms(partial(read, http.get, filled(path)), 3)
     for command in COMMANDS:
         printed = await output_of(sys.executable, "-c", TIME_A_COMMAND, *filled(command).split())
         times[f"`queuety {command}`"] = float(printed.split()[-1])
@@ -126,7 +119,7 @@ async def interfaces(run):
     columns = {}
     for full in (10_000, 100_000):
         machines, events = run.size(full), run.size(full // 10, least=10)
-        async with stage(), _dashboard() as http:
+        async with stage(), dashboard() as http:
             title = f"ms at {machines:,} machines, {events:,} events"
             columns[title] = await _answer_times(http, machines, events)
     for row in columns[title]:
@@ -138,7 +131,7 @@ async def http(run):
 
     async def post(machine_id):
         began, body = time.monotonic(), {"event": "note", "payload": LINE}
-        await _read(client.post, f"/api/machines/{machine_id}/events", json=body)
+        await read(client.post, f"/api/machines/{machine_id}/events", json=body)
         return time.monotonic() - began
 
     async def listen(number):
@@ -153,7 +146,7 @@ async def http(run):
         return delays
 
     each, many = run.size(100, least=5), run.size(100, least=2)
-    async with stage(), _dashboard() as client:
+    async with stage(), dashboard() as client:
         for callers, count in ((1, run.size(1000)), (many, run.size(5000, least=2))):
             ids = await open_conversations(count)
             began = time.monotonic()

@@ -165,9 +165,21 @@ async def test_the_index_follows_a_rewind_a_removal_and_an_expiry(h, members):
     assert members() == set()
 
 
+async def test_a_prefix_is_found_behind_newer_runs(app, monkeypatch):
+    monkeypatch.setattr(finding, "_SIFTED_FIRST", 4)
+    order, wanted = orders(app), []
+    for key in [*(f"old-{n}" for n in range(9)), *(f"new-{n}" for n in range(40)), "old-9"]:
+        run_id = await order.dispatch(idempotency_key=key)
+        wanted[:0] = [run_id] * key.startswith("old")
+    for limit in (1, 3, 50):
+        assert await found(app, limit, key_prefix="old") == wanted
+
+
 @pytest.mark.parametrize("most_unordered", [10_000, 2])
 async def test_runs_are_found_by_key_and_parent(server, namespace, monkeypatch, most_unordered):
-    monkeypatch.setattr(finding, "_MOST_UNORDERED", most_unordered)
+    monkeypatch.setattr(finding, "_MOST_CHILDREN", most_unordered)
+    monkeypatch.setattr(finding, "_MOST_PREFIXED", most_unordered)
+    monkeypatch.setattr(finding, "_SIFTED_FIRST", 1)
     async with harness(Queuety(shards=2), url=server.url, namespace=namespace) as h:
         app, order = h.app, orders(h.app, "tenant")
 

@@ -1,13 +1,15 @@
 """Find a page of the runs that pass some filters, newest first.
 
 The candidates come from the narrowest source that the filters allow: a key, a parent's children,
-the keys with a prefix, or else the index. Each is then read and checked against all the filters.
+or else the index, and for a rare prefix the keys that have it. Each is then read and checked
+against all the filters.
 """
 
 import asyncio
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Collection, Iterable
 from contextlib import aclosing
+from itertools import starmap
 from typing import TypeAlias
 
 from queuety_async.kernel.runs import listing, sending, statuses
@@ -24,20 +26,36 @@ from queuety_async.store.shard import Shard
 # Runs in the order of the listing, and whether any follow them.
 _Batches: TypeAlias = AsyncGenerator[tuple[list[RunView], bool]]
 
-# Candidates that come in no order must all be read. Beyond this many, the index is the shorter way.
-_MOST_UNORDERED = 10_000
-_LARGEST_BATCH = 1_000
+# Candidates that come in no order must all be placed. Beyond so many, the index is the shorter way.
+_MOST_CHILDREN, _MOST_PREFIXED = 10_000, 200_000
+_LARGEST_BATCH, _SIFTED_FIRST = 1_000, 400
 # A stamp runs a little ahead of the clock within a batch, and the clocks of two nodes may differ.
 _STAMP_LEAD_MS, _CLOCK_SKEW_MS = 10, 60_000
 
 
-async def read_rows(runtime: Runtime, run_ids: Iterable[str]) -> list[RunView]:
-    """The runs that still exist, newest first, each with the indexed keys of its state."""
+def _by_shard(runtime: Runtime, run_ids: Iterable[str]) -> dict[Shard, list[str]]:
     by_shard = defaultdict[Shard, list[str]](list)
     for run_id in dict.fromkeys(run_ids):
         by_shard[runtime.shard_of_run(run_id)].append(run_id)
-    read = await asyncio.gather(*(finding.rows(*each) for each in by_shard.items()))
+    return by_shard
+
+
+async def read_rows(runtime: Runtime, run_ids: Iterable[str]) -> list[RunView]:
+    """The runs that still exist, newest first, each with the indexed keys of its state."""
+    read = await asyncio.gather(*starmap(finding.rows, _by_shard(runtime, run_ids).items()))
     return sorted((view for views in read for view in views), key=statuses.cursor_of, reverse=True)
+
+
+async def _in_order(
+    runtime: Runtime, run_ids: list[str], cursor: str | None, count: int
+) -> _Batches:
+    read = await asyncio.gather(*starmap(finding.cursors, _by_shard(runtime, run_ids).items()))
+    placed = sorted((each for found in read for each in found.items()), reverse=True)
+    left = [run_id for place, run_id in placed if not cursor or place < cursor]
+    while left:
+        some, left = left[:count], left[count:]
+        yield await read_rows(runtime, some), bool(left)
+        count = min(4 * count, _LARGEST_BATCH)
 
 
 async def _with_key(runtime: Runtime, key: str, definitions: Iterable[Definition]) -> list[str]:
@@ -45,9 +63,9 @@ async def _with_key(runtime: Runtime, key: str, definitions: Iterable[Definition
     return [*filter(None, await asyncio.gather(*(sending.find(runtime, k) for k in run_keys)))]
 
 
-async def _with_prefix(runtime: Runtime, name: str | None, prefix: str) -> list[str] | None:
-    shards = runtime.store.shards
-    most = _MOST_UNORDERED // len(shards)
+async def _with_prefix(runtime: Runtime, search: Search) -> list[str] | None:
+    shards, name, prefix = runtime.store.shards, search.name, search.key_prefix or ""
+    most = _MOST_PREFIXED // len(shards)
     found = await asyncio.gather(*(finding.keyed(shard, name, prefix, most) for shard in shards))
     return None if most in map(len, found) else [run_id for some in found for run_id in some]
 
@@ -61,7 +79,7 @@ async def _children(runtime: Runtime, parent: str) -> tuple[list[str] | None, fl
     stamp, knows_all = lineage
     earliest_ms, found, before = index.stamp_ms(stamp) - _CLOCK_SKEW_MS, list[str](), None
     while knows_all and (some := await runs.children(shard, parent, before, _LARGEST_BATCH)):
-        if some[0] > _MOST_UNORDERED:
+        if some[0] > _MOST_CHILDREN:
             break
         found, before = found + some[1], some[0] - _LARGEST_BATCH + 1
         if before <= 1:
@@ -108,19 +126,23 @@ async def _candidates(
         for each in definitions
     }
     run_ids, earliest_ms = None, 0.0
+    by_prefix = search.key_prefix and not (search.where or search.parent)
     if search.key:
         run_ids = await _with_key(runtime, search.key, (d for d in definitions if buckets[d.id]))
     elif search.parent:
         run_ids, earliest_ms = await _children(runtime, search.parent)
-    elif search.key_prefix and not search.where:
-        run_ids = await _with_prefix(runtime, search.name, search.key_prefix)
-    if run_ids is not None:
-        views = await read_rows(runtime, run_ids)
-        yield [view for view in views if not cursor or statuses.cursor_of(view) < cursor], False
-        return
-    earliest_ms = max(earliest_ms, search.created_after or 0)
-    matched = [bucket for some in buckets.values() for bucket in some]
-    async for batch in _from_index(runtime, matched, search, earliest_ms, cursor, count):
+    if run_ids is None:
+        earliest_ms, sifted = max(earliest_ms, search.created_after or 0), 0
+        matched = [bucket for some in buckets.values() for bucket in some]
+        async for views, more in _from_index(runtime, matched, search, earliest_ms, cursor, count):
+            yield views, more
+            was_short, sifted = sifted < _SIFTED_FIRST, sifted + len(views)
+            # A prefix that is common among the newest runs has filled its page by now.
+            if by_prefix and more and was_short and sifted >= _SIFTED_FIRST:
+                cursor = statuses.cursor_of(views[-1])
+                if (run_ids := await _with_prefix(runtime, search)) is not None:
+                    break
+    async for batch in _in_order(runtime, run_ids or [], cursor, count):
         yield batch
 
 

@@ -11,9 +11,10 @@ from queuety_async.store.operations.views import RunView
 from queuety_async.store.shard import PAGE, Shard
 from queuety_async.store.transport.batch import Access, Operation
 
-_ROWS_A_CALL = 200
+_ROWS_A_CALL, _ORIGINS_A_CALL = 200, 1000
 _Lineage: TypeAlias = tuple[str, bool] | None
 _ROWS = Operation[list[RunView]]("read_rows", list[RunView], Access.READS)
+_ORIGINS = Operation[list[str]]("read_origins", list[str], Access.READS)
 _LINEAGE = Operation[_Lineage]("read_lineage", _Lineage, Access.READS)
 
 
@@ -25,6 +26,17 @@ async def rows(shard: Shard, run_ids: Sequence[str]) -> list[RunView]:
         some = run_ids[first : first + _ROWS_A_CALL]
         views += await shard.call(_ROWS, (some,), tuple(shard.keys.named("run", i) for i in some))
     return views
+
+
+async def cursors(shard: Shard, run_ids: Sequence[str]) -> dict[str, str]:
+    """The ids of those that exist, by their places in a listing."""
+    found: dict[str, str] = {}
+    for first in range(0, len(run_ids), _ORIGINS_A_CALL):
+        some = run_ids[first : first + _ORIGINS_A_CALL]
+        keys = [shard.keys.named("run", each) for each in some]
+        origins = zip(some, await shard.call(_ORIGINS, (keys,), keys), strict=True)
+        found |= {origin[ID_LENGTH:] + each: each for each, origin in origins if origin}
+    return found
 
 
 def lineage(shard: Shard, run_id: str) -> asyncio.Future[_Lineage]:

@@ -9,6 +9,10 @@ local NAME_BYTES = 6 * LIMITS.name_length + 2
 -- The JSON string that opens at the end of the first `mark`, or "".
 local function string_after(text, mark)
   local _, opening = string.find(text, mark, 1, true)
+  local plain = opening and string.match(text, '^"[^"\\]*"', opening)
+  if plain then
+    return plain
+  end
   local rest = opening and string.sub(text, opening, opening + NAME_BYTES) or ""
   local closing = string.find(string.gsub(rest, "\\.", "__"), '"', 2, true)
   return string.sub(rest, 1, closing or 0)
