@@ -6,6 +6,7 @@ import re
 import pytest
 
 from queuety_async import Permanent
+from queuety_async.web import job_pages
 from tests.jobs.support import counted
 
 
@@ -64,3 +65,12 @@ async def test_a_wrong_filter_is_named(client, bury, path, cause):
     reply = await client.get(f"api/{path}")
     assert reply.status_code == 422
     assert cause in reply.json()["message"]
+
+
+async def test_very_many_dead_letters_are_grouped_only_when_asked(client, bury, monkeypatch):
+    monkeypatch.setattr(job_pages, "_MOST_GROUPED", 1)
+    await bury(), await bury()
+    page = (await client.get("dead-letters")).text
+    assert ("Delete 2 dead letters" in page, 'id="causes"' in page) == (True, False)
+    link = html.unescape(re.search(r'href="(\?grouped[^"]*)"', page)[1])
+    assert ">Retry 2<" in (await client.get(f"dead-letters{link}")).text
