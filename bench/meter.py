@@ -8,7 +8,7 @@ from tests.support.servers import RedisServer
 
 def redis_server(**settings):
     """A server whose SLOWLOG keeps every call of a millisecond or more."""
-    return RedisServer(slowlog_log_slower_than=1000, slowlog_max_len=100_000, **settings)
+    return RedisServer(**{"slowlog_log_slower_than": 1000, "slowlog_max_len": 100_000} | settings)
 
 
 class Meter:

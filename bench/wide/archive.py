@@ -127,7 +127,8 @@ async def crowd(run):
         expect(f"the history of {chat.id}", messages[:-2] == made.history + own, True)
         expect("the last turn", messages[-2]["text"], "and again")
 
-    async with _stage(maxmemory="256mb") as server, worker(target=TARGET):
+    # The slow log would count towards `maxmemory`.
+    async with _stage(maxmemory="256mb", slowlog_max_len=0) as server, worker(target=TARGET):
         with Meter(server) as meter:
             await in_flight(come_back, await in_flight(arrive, range(count), 4), 4)
         figures = {

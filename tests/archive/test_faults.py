@@ -285,3 +285,17 @@ async def test_a_process_forked_after_using_the_archive_is_told_and_does_not_han
     child.start()
     await asyncio.to_thread(child.join)
     assert child.exitcode == 0
+
+
+async def test_errors_leave_out_the_secrets_in_a_url(server, namespace, run, s3):
+    url = f"http://someone:hunter2@127.0.0.1:{s3.port}/runs?sig=hunter2"
+    async with Queuety(server.url, namespace=namespace, archive=url) as app:
+        info = await app.archive_info()
+    assert info.location == f"http://127.0.0.1:{s3.port}/runs"
+    assert "hunter2" not in info.problem
+
+
+async def test_an_object_can_be_imported_by_hand(server, run, folder):
+    async with harness(Queuety(), url=server.url) as other:
+        copy = await other.load(objects_in(folder)[0].read_bytes())
+        assert (await other.app.machine_status(copy)).state["messages"] == [LONG] * 2

@@ -19,7 +19,6 @@ import anyio
 from queuety_async.model import checks
 from queuety_async.model.errors import ConfigurationError, StoreError, StoreUnavailable
 from queuety_async.store.connection.environment import ARCHIVE_URL
-from queuety_async.store.connection.server import masked
 from queuety_async.store.settings import Settings
 
 _MARKER = "queuety-archive"
@@ -44,7 +43,7 @@ def check_place(place: object) -> Any:
         return place
     raise ConfigurationError(
         "the archive must be a URL such as s3://bucket/prefix or file:///var/lib/archive, or a "
-        f"store of obstore that outlasts the process, not {masked(checks.shown(place))}."
+        f"store of obstore that outlasts the process, not {_without_secrets(checks.shown(place))}."
     )
 
 
@@ -71,7 +70,7 @@ class Objects:
         self.settings = settings.archive
         self._place = self.settings.place or check_place(os.environ.get(ARCHIVE_URL) or None)
         self.is_set = self._place is not None
-        self.name = masked(self._place if isinstance(self._place, str) else repr(self._place))
+        self.name = _without_secrets(str(self._place))
         self._namespace, self.timeout = settings.namespace, settings.call_timeout
         self._folder: Path | None = None
 
@@ -207,4 +206,10 @@ class Objects:
 
 
 def _cause(error: Exception) -> str:
-    return str(error).partition("\n\nDebug source")[0].strip()[:400] or "no answer in time"
+    text = str(error).partition("\n\nDebug source")[0].strip()
+    return _without_secrets(text)[:400] or "no answer in time"
+
+
+def _without_secrets(text: str) -> str:
+    """A URL may have a login, or a signature in its query."""
+    return re.sub(r"(\w+://)(?:[^/\s]*@)?([^\s?]*)(?:\?[^\s\"']*)?", r"\1\2", text)
