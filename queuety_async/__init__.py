@@ -1,5 +1,7 @@
 """Durable state machines, workflows and jobs for asyncio, on Redis."""
 
+from typing import TYPE_CHECKING
+
 from queuety_async.app import Queuety
 from queuety_async.jobs.handle import JobHandle
 from queuety_async.jobs.job import Job, JobFunction
@@ -80,8 +82,20 @@ from queuety_async.model.workflow_records import (
     WorkflowTrace,
 )
 from queuety_async.store.settings import Durability
-from queuety_async.worker.worker import Worker
 from queuety_async.workflows.builder import WorkflowBuilder
+
+if TYPE_CHECKING:
+    from queuety_async.worker.worker import Worker
+else:
+
+    def __getattr__(name):
+        """A process that only sends work never loads the worker."""
+        if name != "Worker":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from queuety_async.worker.worker import Worker
+
+        return Worker
+
 
 __all__ = [
     "REMOVE",

@@ -36,7 +36,6 @@ from queuety_async.store.keys import check_namespace
 from queuety_async.store.settings import ArchiveSettings, Durability, Settings
 from queuety_async.store.store import Store
 from queuety_async.worker.settings import DEFAULT_THREADS, check_settings
-from queuety_async.worker.worker import Worker
 from queuety_async.workflows.calls import WorkflowCalls
 from queuety_async.workflows.kind import WORKFLOWS
 
@@ -44,6 +43,7 @@ if TYPE_CHECKING:
     from obstore.store import ObjectStore
 
     from queuety_async.sync import BlockingQueuety
+    from queuety_async.worker.worker import Worker
 
 Lifespan: TypeAlias = Callable[..., AbstractAsyncContextManager[Any]]
 AnyBuilder = TypeVar("AnyBuilder", bound=Startable)
@@ -182,13 +182,15 @@ class Queuety(
         *,
         threads: int = DEFAULT_THREADS,
         max_memory: int | None = None,
-    ) -> Worker:
+    ) -> "Worker":
         """A worker in this process, for `async with`. No `queues` means all of them.
 
         Others take over its work after `lease` of silence. On leaving, it waits up to `grace` for
         what is running. Near `max_memory` bytes, or its container's limit, it takes no new work.
         Of the `concurrency` handlers that it takes, `threads` can be sync ones that are running.
         """
+        from queuety_async.worker.worker import Worker
+
         settings = check_settings(queues, concurrency, lease, grace, max_memory, threads)
         return Worker(self, self._runtime, self._schedules.values(), settings)
 

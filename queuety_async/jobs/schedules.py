@@ -5,7 +5,6 @@ when it is next due, which is what makes each tick happen once (`worker/loops/sc
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -48,8 +47,7 @@ def read_progress(stored: str | None) -> Progress | None:
     return msgspec.json.decode(stored, type=Progress) if stored else None
 
 
-@dataclass(frozen=True)
-class Every:
+class Every(msgspec.Struct, frozen=True):
     period_ms: int
 
     def __str__(self) -> str:
@@ -64,8 +62,7 @@ class Every:
         return (ticked_ms or started_ms) + self.period_ms
 
 
-@dataclass(frozen=True)
-class Cron:
+class Cron(msgspec.Struct, frozen=True):
     line: str
     zone: ZoneInfo
 
@@ -84,8 +81,7 @@ class Cron:
         return self.next_after(max(ticked_ms or 0, started_ms), 0)
 
 
-@dataclass(frozen=True)
-class Schedule:
+class Schedule(msgspec.Struct, frozen=True):
     name: str
     rule: Every | Cron
     overlap: Overlap

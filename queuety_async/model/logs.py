@@ -1,15 +1,16 @@
-"""The library's logger: structlog if the program has set that up, and otherwise `logging`."""
+"""The library's logger: structlog if the program has set that up, and otherwise `logging`.
+
+structlog is imported for the first line, as that takes longer than importing all of this package.
+"""
 
 import logging
-from collections.abc import Callable
-from typing import Any, NoReturn, cast
+from functools import cache
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
-import structlog
-from structlog.typing import EventDict, FilteringBoundLogger
+if TYPE_CHECKING:
+    from structlog.typing import EventDict, FilteringBoundLogger
 
 LOGGER = "queuety_async"
-# Takes what to write to, processors and bound values, and so ignores structlog's set-up.
-Unfiltered: Callable[..., FilteringBoundLogger] = structlog.make_filtering_bound_logger(0)
 
 
 def safe_repr(value: object) -> str:
@@ -19,8 +20,10 @@ def safe_repr(value: object) -> str:
         return f"<a {type(value).__name__} whose repr raised {type(error).__name__}>"
 
 
-def to_logging(name: str, level: str, fields: EventDict) -> NoReturn:
+def to_logging(name: str, level: str, fields: "EventDict") -> NoReturn:
     """A last processor. The record has the attributes `event` and `fields`, for formatters."""
+    import structlog
+
     number = logging.getLevelNamesMapping().get(level.upper(), logging.ERROR)
     # Looked up late: `dictConfig` disables the loggers that exist when it is called.
     logger = logging.getLogger(name)
@@ -33,16 +36,34 @@ def to_logging(name: str, level: str, fields: EventDict) -> NoReturn:
     raise structlog.DropEvent
 
 
+def unfiltered(output: str | None, *processors: Any) -> "FilteringBoundLogger":
+    """A logger that ignores structlog's set-up."""
+    import structlog
+
+    make: Any = structlog.make_filtering_bound_logger(0)
+    return cast("FilteringBoundLogger", make(output, processors, {}))
+
+
+@cache
+def _logger(name: str, is_configured: bool) -> Any:
+    import structlog
+
+    if is_configured:
+        return structlog.get_logger(name)
+    return unfiltered(name, structlog.contextvars.merge_contextvars, to_logging)
+
+
 class _Logger:
     """Chooses at each line, since a program may set up structlog after importing us."""
 
     def __init__(self, name: str) -> None:
-        self._configured = structlog.get_logger(name)
-        self._standard = Unfiltered(name, [structlog.contextvars.merge_contextvars, to_logging], {})
+        self._name = name
 
     def __getattr__(self, method: str) -> Any:
-        return getattr(self._configured if structlog.is_configured() else self._standard, method)
+        import structlog
+
+        return getattr(_logger(self._name, structlog.is_configured()), method)
 
 
-log = cast(FilteringBoundLogger, _Logger(LOGGER))
-handler_log = cast(FilteringBoundLogger, _Logger(f"{LOGGER}.handler"))
+log = cast("FilteringBoundLogger", _Logger(LOGGER))
+handler_log = cast("FilteringBoundLogger", _Logger(f"{LOGGER}.handler"))

@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 from copy import copy
-from dataclasses import dataclass
 from typing import Any
+
+import msgspec
 
 from queuety_async.model import codec, notes
 from queuety_async.model.codec import Fields
@@ -12,8 +13,7 @@ from queuety_async.model.table import Definition, State
 from queuety_async.model.updates import Changes
 
 
-@dataclass
-class Chart:
+class Chart(msgspec.Struct):
     """`causes` has the event and payload that led to each action which is not over."""
 
     visits: dict[str, int]

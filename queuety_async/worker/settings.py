@@ -1,7 +1,8 @@
 """A worker's checked options."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+
+import msgspec
 
 from queuety_async.model import checks
 from queuety_async.model.checks import Duration
@@ -15,8 +16,7 @@ def seconds_between_heartbeats(lease: float) -> float:
     return min(lease / 3, 5)
 
 
-@dataclass(frozen=True)
-class WorkerSettings:
+class WorkerSettings(msgspec.Struct, frozen=True):
     queues: frozenset[str] | None
     concurrency: int
     lease_ms: int

@@ -14,8 +14,9 @@ The page of a compensation holds the state to give it, and the `_undo` before it
 """
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any
+
+import msgspec
 
 from queuety_async.kernel.runs import statuses
 from queuety_async.kernel.runs.pages import Pages
@@ -39,8 +40,7 @@ class GuardrailExceeded(Permanent):
     pass
 
 
-@dataclass
-class Call:
+class Call(msgspec.Struct):
     """The state's handler must run. `finish` takes what it returned, and its cost."""
 
     offered: dict[str, Any]

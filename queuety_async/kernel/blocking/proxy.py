@@ -11,8 +11,6 @@ from functools import partial
 from types import AsyncGeneratorType, CoroutineType, GenericAlias, MethodType
 from typing import Any, TypeAlias
 
-from anyio.from_thread import start_blocking_portal
-
 from queuety_async.kernel.blocking import loop
 from queuety_async.model.errors import QueuetyError
 
@@ -115,6 +113,8 @@ def entered(
     manager: AbstractAsyncContextManager[Any], before_each: Iterable[Callable[[], None]] = ()
 ) -> Iterator[Blocking]:
     """On a loop of its own, so that handlers there can make blocking calls as any code can."""
+    from anyio.from_thread import start_blocking_portal
+
     with start_blocking_portal() as portal, portal.wrap_async_context_manager(manager) as made:
         its_loop = portal.call(asyncio.get_running_loop)
 

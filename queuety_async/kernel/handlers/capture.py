@@ -9,7 +9,7 @@ import structlog
 from structlog.typing import EventDict, FilteringBoundLogger
 
 from queuety_async.model import codec, limits, values
-from queuety_async.model.logs import Unfiltered, handler_log, safe_repr
+from queuety_async.model.logs import handler_log, safe_repr, unfiltered
 
 _LONGEST_VALUE = 2_000
 
@@ -45,4 +45,4 @@ def capturing_logger(lines: list[dict[str, Any]], **bound: Any) -> FilteringBoun
                 write(**{"event": None} | {name: safe_repr(each) for name, each in fields.items()})
         raise structlog.DropEvent
 
-    return Unfiltered(None, [keep_and_write], {})
+    return unfiltered(None, keep_and_write)

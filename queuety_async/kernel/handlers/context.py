@@ -10,15 +10,13 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from datetime import datetime
 from functools import cached_property, partial
-from typing import Any, Generic, Protocol, overload
+from typing import TYPE_CHECKING, Any, Generic, Protocol, overload
 
 import msgspec
-from structlog.typing import FilteringBoundLogger
 from typing_extensions import TypeVar
 
 from queuety_async.kernel.blocking import loop
 from queuety_async.kernel.handlers import signatures
-from queuety_async.kernel.handlers.capture import capturing_logger
 from queuety_async.kernel.handlers.outputs import Outputs
 from queuety_async.kernel.handlers.threaded import to_thread
 from queuety_async.kernel.runs import artifacts
@@ -31,6 +29,9 @@ from queuety_async.model.records import Interrupted, moment
 from queuety_async.model.table import Definition
 from queuety_async.store.operations.messages import Effect, Listener
 from queuety_async.store.shard import Shard
+
+if TYPE_CHECKING:
+    from structlog.typing import FilteringBoundLogger
 
 Result = TypeVar("Result")
 Deps = TypeVar("Deps", covariant=True, default=Any)
@@ -119,8 +120,10 @@ class Context(Generic[Deps]):
         return not self._writer or self._writer.is_last_attempt
 
     @cached_property
-    def log(self) -> FilteringBoundLogger:
+    def log(self) -> "FilteringBoundLogger":
         """A structlog logger whose lines are also kept with the attempt."""
+        from queuety_async.kernel.handlers.capture import capturing_logger
+
         lines = self._outputs.report.setdefault("logs", [])
         return capturing_logger(lines, run_id=self.run_id, handler=self.handler)
 

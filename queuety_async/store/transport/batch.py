@@ -26,11 +26,6 @@ KEY_LOAD = _MOST_BYTES // 3000
 _ABSENT = b"\xc1"
 
 
-def _decoder(reply: Any) -> Callable[[bytes], Any]:
-    """The hook makes a `Lane`, or any other subclass of str."""
-    return msgspec.msgpack.Decoder(reply, dec_hook=lambda kind, text: kind(text)).decode
-
-
 class Access(IntEnum):
     """What an operation may do to a shard. A batch has the highest of its calls'."""
 
@@ -67,7 +62,12 @@ class Operation(Generic[Reply]):
         self.routes = routes
         self.retries_forever = retries_forever
         self.only_looks = only_looks or access <= Access.WATCHES
-        self.decode: Callable[[bytes], Reply] = _decoder(reply)
+        self._reply = reply
+
+    @cached_property
+    def decode(self) -> Callable[[bytes], Reply]:
+        """The hook makes a `Lane`, or any other subclass of str."""
+        return msgspec.msgpack.Decoder(self._reply, dec_hook=lambda kind, text: kind(text)).decode
 
     @cached_property
     def reach(self) -> int:
