@@ -59,7 +59,10 @@ class Job(Immutable, Generic[Parameters, Result]):
         self._lane = lane_of(self.priority, self.queue)
         stored = msgspec.structs.replace(overrides, queue=None, priority=None)
         self._stored_policy = None if stored == Policy() else stored
+        delay, at = self._options.delay, self._options.at
         self._is_plain = self._options == EnqueueOptions()
+        self._has_terms = self._options != EnqueueOptions(delay, at)
+        self._when = () if delay is None and at is None else (delay or 0, at or False)
         self._around = self._spec_around()
 
     @property
@@ -109,11 +112,12 @@ class Job(Immutable, Generic[Parameters, Result]):
         arguments = self._encode(args, kwargs)
         store = self._runtime.store
         with self._runtime.enqueueing(self.name, self.queue, None):
-            if not self._is_plain:
-                return await self._enqueue_timed(arguments)
+            if self._has_terms:
+                return await self._enqueue_with_terms(arguments)
             shard, spec = store.next_shard(), self._spec(arguments)
             job_id = shard.new_id()
-            await jobs.enqueue_due(shard, self._lane, [job_id, spec], len(spec))
+            items = [job_id, spec, *self._when]
+            await jobs.enqueue_plain(shard, self._lane, items, len(spec), bool(self._when))
         return JobHandle(self._runtime, job_id)
 
     def _enqueue_directly(
@@ -144,20 +148,23 @@ class Job(Immutable, Generic[Parameters, Result]):
             except InvalidValue as error:
                 raise type(error)(f"item {number} of enqueue_many: {error}") from None
         with self._runtime.enqueueing(self.name, self.queue, len(encoded)):
-            groups = self._due_groups(encoded) if self._is_plain else self._timed_groups(encoded)
+            groups = (self._groups_with_terms if self._has_terms else self._plain_groups)(encoded)
             return await bulk.send(groups, len(encoded), partial(JobHandle, self._runtime))
 
-    def _due_groups(self, encoded: list[str]) -> Iterator[bulk.Group]:
+    def _plain_groups(self, encoded: list[str]) -> Iterator[bulk.Group]:
         store, specs = self._runtime.store, [self._spec(arguments) for arguments in encoded]
 
         def send(places: Sequence[int], size: int) -> bulk.Group:
-            shard = store.next_shard()
-            flat = [part for place in places for part in (shard.new_id(), specs[place])]
-            return bulk.Group(places, jobs.enqueue_due(shard, self._lane, flat, size), flat[::2])
+            shard, when = store.next_shard(), self._when
+            flat: list[Any] = [
+                part for place in places for part in (shard.new_id(), specs[place], *when)
+            ]
+            reply = jobs.enqueue_plain(shard, self._lane, flat, size, bool(when))
+            return bulk.Group(places, reply, flat[:: 2 + len(when)])
 
         return itertools.starmap(send, bulk.split(range(len(specs)), specs))
 
-    def _timed_groups(self, encoded: list[str]) -> Iterator[bulk.Group]:
+    def _groups_with_terms(self, encoded: list[str]) -> Iterator[bulk.Group]:
         store, by_shard = self._runtime.store, defaultdict[Shard, list[int]](list)
         plans = [self._plan(store, store.next_shard(), arguments) for arguments in encoded]
         for place, (shard, _, _) in enumerate(plans):
@@ -173,7 +180,7 @@ class Job(Immutable, Generic[Parameters, Result]):
             for part, _ in bulk.split(places, encoded)
         )
 
-    async def _enqueue_timed(self, arguments: str) -> JobHandle[Result]:
+    async def _enqueue_with_terms(self, arguments: str) -> JobHandle[Result]:
         store = self._runtime.store
         shard, job_id, job = self._plan(store, store.next_shard(), arguments)
         return JobHandle(self._runtime, (await jobs.enqueue(shard, self._lane, [job_id, job]))[0])

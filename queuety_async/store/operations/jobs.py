@@ -110,6 +110,7 @@ _read_text = msgspec.msgpack.Decoder(str).decode
 read_detail = msgspec.json.Decoder(Detail).decode
 
 ENQUEUE_DUE = Operation[bool]("enqueue_jobs", bool, Access.ADDS_WORK)
+ENQUEUE_DELAYED = Operation[bool]("enqueue_delayed", bool, Access.ADDS_WORK)
 ENQUEUE = Operation[list[str]]("enqueue_timed", list[str], Access.ADDS_WORK)
 _SPEC = Operation[msgspec.Raw]("command", msgspec.Raw, Access.READS, retries_forever=True)
 _COMPLETE = Operation[bool]("complete_jobs", bool, retries_forever=True)
@@ -158,9 +159,12 @@ def spec_of(shard: Shard, job_id: str) -> Future[msgspec.Raw]:
     return shard.read(_SPEC, "HGET", "jobs", job_id)
 
 
-def enqueue_due(shard: Shard, lane: str, ids_and_specs: list[str], size: int) -> Future[bool]:
-    batcher = shard.batcher
-    return batcher.reply_to(batcher.merge(ENQUEUE_DUE, (lane,), ids_and_specs, size, lane))
+def enqueue_plain(
+    shard: Shard, lane: str, items: list[Any], size: int, is_delayed: bool
+) -> Future[bool]:
+    """`items` has each job's id and spec, and if `is_delayed` then its delay and its set time."""
+    batcher, operation = shard.batcher, ENQUEUE_DELAYED if is_delayed else ENQUEUE_DUE
+    return batcher.reply_to(batcher.merge(operation, (lane,), items, size, lane))
 
 
 def enqueue(shard: Shard, lane: str, ids_and_jobs: list[str | Job]) -> Future[list[str]]:

@@ -14,11 +14,25 @@ local function key_of(member)
   return of_jobs and keys.job_timers or keys.timers
 end
 
-function timers.set(member, due)
-  -- The fraction keeps the order of timers that one batch sets for the same millisecond.
+-- The fraction keeps the order of timers that one batch sets for the same millisecond.
+local function score(due)
   added = math.min(added + 1, 2000)
-  redis.call("ZADD", key_of(member), due + added / 2048, member)
+  return due + added / 2048
+end
+
+function timers.set(member, due)
+  redis.call("ZADD", key_of(member), score(due), member)
   hints.upkeep(due)
+end
+
+function timers.set_for_jobs(members, dues)
+  local scored, soonest = {}, math.huge
+  for position, due in ipairs(dues) do
+    scored[2 * position - 1], scored[2 * position] = score(due), members[position]
+    soonest = math.min(soonest, due)
+  end
+  use("many").write("ZADD", keys.job_timers, scored)
+  hints.upkeep(soonest)
 end
 
 function timers.cancel(member)

@@ -1,4 +1,4 @@
--- Enqueue jobs that have a delay, a set time or a key (see jobs.lua). `items` is {id, job, ...}.
+-- Enqueue jobs that have terms, such as a key (see jobs.lua). `items` is {id, job, ...}.
 --
 -- Reply  for each its id, or that of the live job that has its key
 local jobs = use("jobs")

@@ -29,6 +29,21 @@ function tasks.delay(lane, ref, due, resumption)
   track(ref, "delayed", lane, string.format("%d", due))
 end
 
+function tasks.delay_new_jobs(lane, ids, dues)
+  local members, states, state = {}, {}, nil
+  for position, id in ipairs(ids) do
+    if dues[position] ~= dues[position - 1] then
+      state = use("job_states").head("delayed", lane, string.format("%d", dues[position]))
+    end
+    members[position], states[2 * position - 1], states[2 * position] = timer(lane, id), id, state
+  end
+  if state then
+    use("timers").set_for_jobs(members, dues)
+    count("delayed", lane, #ids)
+    use("many").write("HSET", keys.job_states, states)
+  end
+end
+
 function tasks.undelay(lane, ref)
   local found = use("timers").cancel(timer(lane, ref))
   if found then
