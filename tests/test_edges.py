@@ -25,13 +25,6 @@ def agrees():
     return True
 
 
-@pytest.fixture
-async def stranger(server, namespace):
-    """An app on the same data, whose code the worker lacks."""
-    async with Queuety(server.url, namespace=namespace) as other:
-        yield other
-
-
 def acting(app, action):
     working = app.machine("m").max_attempts(1).state("working").action(action)
     return working.on("finished", "done").state("done", "completed")

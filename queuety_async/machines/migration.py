@@ -97,7 +97,8 @@ class Migrator:
         if view.status == "running" and view.acting:
             raise self._error(view, "its action is in flight; try again when the machine waits")
         leaves = statuses.active_states(view, old)
-        carried = {new: leaf for leaf in leaves for new in self._renamed(leaf)}
+        # Where several become one, that goes on from the first.
+        carried = {new: leaf for leaf in reversed(leaves) for new in self._renamed(leaf)}
         for name in carried:
             state = self.to.by_name.get(name)
             if state is None:

@@ -33,10 +33,10 @@ class Move(msgspec.Struct, array_like=True):
 
     exited: list[str]
     entered: list[str]
-    stopped: list[str]
-    jobs: list[str]
-    eventless: bool
-    is_last: bool
+    stopped: list[str] = []
+    jobs: list[str] = []
+    eventless: bool = False
+    is_last: bool = True
     remembered: dict[str, list[str]] = {}
 
 

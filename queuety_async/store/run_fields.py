@@ -32,9 +32,8 @@ FIELDS: dict[str, tuple[str, ...]] = {
     "unarmed": (RESTART,),  # It failed because its timers could not be set.
     "expires": (RESTART,),  # When `keep_for` deletes it.
     # A chart's states (configuration.lua), and what its history states remember.
-    "active": (),
-    "entered": (),
     "leaves": (),
+    "trails": (),
     "history": (),
     "actions": (),  # Those that are due or going. Each has its own ATTEMPT and ACTION fields.
     "unsettled": (RUN,),  # It has yet to try its eventless transitions (settling.lua).

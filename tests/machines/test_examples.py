@@ -17,6 +17,7 @@ EXAMPLES = Path(agent_session.__file__).parent
     [
         ("agent_session", ["guard_completed", "completed: {", "Research: Find competitors"]),
         ("chat_agent", ["You said: Hello", "[stopped]", "The tool says: sent to team@example.com"]),
+        ("order_chart", ["release   ['paid', 'packed']", "'cancel' or a timer at"]),
         ("review_loop", ["published: On queues. [add an example] [shorten it]"]),
         ("order_webhooks", ["paid      duplicate", "shipped: {", "TRACK-1"]),
     ],

@@ -12,7 +12,7 @@ return function(run, row)
   expect(ENDED[status] or status == "running" or status == "waiting", "the status is known")
   expect(run.fencing_token <= run.rev, "a fencing token is a rev that has been reached")
   expect(run.fencing_token == 0 or status == "running", "only a running run has a task")
-  if more.active then
+  if more.leaves then
     local is_going = more.actions or more.unsettled
     expect(run.fencing_token == 0, "a chart's fencing tokens are its actions'")
     expect(ENDED[status] or (status == "running") == (is_going ~= nil), "a chart runs for a reason")
@@ -20,12 +20,13 @@ return function(run, row)
     expect(not more.unsettled or ENDED[status] or more.blocked, "a chart settles unless blocked")
     for _, action in ipairs(more.actions or {}) do
       local is_held = more.paused or more.unsettled or ENDED[status]
-      expect(more.active[action.state_name] == action.visit, "an action is an active visit's")
+      local visit = use("configuration").entry(run, action.state_name)
+      expect(visit == action.visit, "an action is an active visit's")
       expect(action.fencing_token > 0 or is_held, "an action has a task")
       expect(action.fencing_token == 0 or status == "running", "only a running run has a task")
     end
     for _, timer in ipairs(more.timers or {}) do
-      expect(more.active[timer.state], "a timer is an active state's")
+      expect(use("configuration").has(run, timer.state), "a timer is an active state's")
     end
   else
     expect(status ~= "running" or row.action, "a running run's state has an action")

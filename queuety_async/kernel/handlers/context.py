@@ -130,7 +130,7 @@ class Context(Generic[Deps]):
     @property
     def now(self) -> datetime:
         """The time by the clock of timers, which is Redis's, and which the harness moves."""
-        return moment(self._runtime.shard_of_run(self.run_id).clock_ms())
+        return moment(self._store.shards[0].clock_ms())
 
     def _attempt(self, call: str, in_run: bool = False) -> Writer:
         if self._writer is None:

@@ -76,6 +76,7 @@ def _candidate(
             overwrite={codec.quoted(key): True for key in transition.overwrite},
             append_to=transition.append_to and codec.quoted(transition.append_to),
             interrupt=transition.interrupt,
+            guarded=definition.is_chart and bool(transition.guard or transition.when),
             anywhere=definition.is_chart and transition.anywhere,
             job=transition.job and _job(transition.job),
         )
@@ -166,8 +167,9 @@ def _of_chart(definition: Definition, state: State) -> dict[str, Any]:
         place = next(place for place, other in enumerate(alike, 1) if other is each)
         sources.setdefault(each.event, {}).setdefault(source.name, []).append(place)
     beside = [[tree.numbers[n] for n in tree.within(each)] for each in tree.regions_beside(name)]
-    return {"path": tree.path(name)} | _present(
-        sources={event: list(by_source.items()) for event, by_source in sources.items()},
+    to_try = {event: list(by_source.items()) for event, by_source in sources.items()}
+    return {"path": tree.path(name), "sources": to_try} | _present(
+        timed=any(each.timers for each in definition.chain(name)),
         regions=state.parallel and tree.children[name],
         initial=_initial(definition, state),
         history=state.history,

@@ -17,22 +17,25 @@ end
 function carrying.lift(run)
   local more, visits = run.more, {}
   local armed_until = more.unarmed and 0 or more.unsettled and more.unsettled.since or run.visit
-  for name, visit in pairs(more.active or { [run.state_name] = run.visit }) do
-    local entered = more.entered and more.entered[name] or run.entered
-    visits[name] = { visit = visit, entered = entered, deadlines = visit <= armed_until and {} }
+  local numbers, times = { [run.state_name] = run.visit }, { [run.state_name] = run.entered }
+  if more.leaves then
+    numbers, times = use("configuration").entries_so_far(run)
+  end
+  for name, visit in pairs(numbers) do
+    visits[name] = { visit = visit, entered = times[name], deadlines = visit <= armed_until and {} }
   end
   for _, timer in ipairs(more.timers or {}) do
     local deadlines = visits[timer.state or run.state_name].deadlines or {}
     deadlines[timer.number] = timer.due
   end
-  local is_acting = not more.active and run.status ~= "waiting" and runs.row(run).action
+  local is_acting = not more.leaves and run.status ~= "waiting" and runs.row(run).action
   for _, action in ipairs(more.actions or is_acting and { run } or {}) do
     local visit, field = visits[action.state_name], runs.cause_field(run, action)
     visit.action, visit.cause = copy_attempts(action.more, {}), data.stored(run, field)
     run.writes[field] = false
   end
   clear(run, "action_ends")
-  more.active, more.entered, more.leaves, more.history = nil, nil, nil, nil
+  more.leaves, more.trails, more.history = nil, nil, nil
   more.actions, more.timers, more.unsettled, more.unarmed = nil, nil, nil, nil
   return visits
 end
@@ -58,19 +61,26 @@ local function as_flat(run, name, carried, old)
 end
 
 local function as_chart(run, plan, visits)
-  local status, entered, last_visit = run.status, run.entered, run.visit
-  local entries = use("chart_starting")(run, plan.targets, plan.history)
+  local status, entered = run.status, run.entered
+  local function old_visit(name)
+    return plan.carried[name] and visits[plan.carried[name].name]
+  end
+  local entries = use("chart_starting")(run, plan.targets, plan.history, function(_, name)
+    local old = old_visit(name)
+    if old then
+      return old.visit, old.entered
+    end
+    -- Only an action needs a visit of its own, and a new one would spoil an approval on its way.
+    local has_action = rows.find(run.definition, name).action
+    run.visit = run.visit + (has_action and 1 or 0)
+    return has_action and run.visit or 1, use("batch").now
+  end)
   local more, problem = run.more, nil
-  run.entered, run.visit = entered, last_visit
+  run.entered = entered
   for _, name in ipairs(entries) do
-    local carried, has_action = plan.carried[name], rows.find(run.definition, name).action
-    local old = carried and visits[carried.name]
-    -- A visit that nobody can tell from the last one does not spoil an approval.
-    run.visit = run.visit + (has_action and not old and 1 or 0)
-    more.active[name] = old and old.visit or has_action and run.visit or 1
-    more.entered[name] = old and old.entered or more.entered[name]
+    local carried, old = plan.carried[name], old_visit(name)
     lifecycle.pass_through(run, name)
-    if has_action and (not old or old.action) then
+    if rows.find(run.definition, name).action and (not old or old.action) then
       local action = use("microsteps").owe_action(run, name, old and old.cause or "")
       if old then
         action.more, old.action = old.action, nil

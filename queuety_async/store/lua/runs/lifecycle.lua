@@ -9,21 +9,23 @@ local ENQUEUED, WAITING = { "enqueued" }, { "status", "waiting" }
 local NONE = {}
 
 -- `run.waited` is a string with a bit for each state that the run has waited in.
+local MASKS = { [0] = 1, 2, 4, 8, 16, 32, 64, 128 }
+
 local function bit_of(waited, number)
-  local place = bit.rshift(number, 3) + 1
-  return place, string.byte(waited, place) or 0, bit.lshift(1, number % 8)
+  local place, mask = (number - number % 8) / 8 + 1, MASKS[number % 8]
+  local byte = string.byte(waited, place) or 0
+  return byte % (2 * mask) >= mask, place, byte + mask
 end
 
 function lifecycle.has_waited_in(run, number)
-  local _, byte, mask = bit_of(run.waited, number)
-  return bit.band(byte, mask) ~= 0
+  return (bit_of(run.waited, number))
 end
 
 function lifecycle.mark_waited(run, number)
-  local place, byte, mask = bit_of(run.waited, number)
-  if bit.band(byte, mask) == 0 then
+  local is_set, place, byte = bit_of(run.waited, number)
+  if not is_set then
     local long = run.waited .. string.rep("\0", place - #run.waited)
-    run.waited = long:sub(1, place - 1) .. string.char(byte + mask) .. long:sub(place + 1)
+    run.waited = long:sub(1, place - 1) .. string.char(byte) .. long:sub(place + 1)
   end
 end
 
@@ -42,8 +44,9 @@ end
 function lifecycle.wait(run)
   run.status = "waiting"
   if run.more.leaves then
-    for _, leaf in ipairs(run.more.leaves) do
-      lifecycle.mark_waited(run, use("rows").find(run.definition, leaf).number)
+    local leaves = use("configuration").leaves(run)
+    for place = 1, #leaves do
+      lifecycle.mark_waited(run, leaves[place].number)
     end
   else
     lifecycle.mark_waited(run, runs.row(run).number)
@@ -142,14 +145,14 @@ end
 -- Drop the timers of these states of a chart, and enqueue their `on_exit` jobs, the last state's
 -- first. Returns the jobs' ids.
 function lifecycle.leave(run, names)
-  local ids = {}
+  local ids = NONE
   for position = #names, 1, -1 do
     local row = use("rows").find(run.definition, names[position])
     if row.timers then
       use("visit_timers").drop(run, names[position])
     end
     for _, job in ipairs(row.on_exit or NONE) do
-      ids[#ids + 1] = use("filled_jobs").on_the_way(run, job)
+      ids = use("many").joined(ids, { use("filled_jobs").on_the_way(run, job) })
     end
   end
   return ids
@@ -210,7 +213,7 @@ function lifecycle.cancel(run)
   for _, action in ipairs(runs.actions(run)) do
     lifecycle.revoke_action(run, "cancelled", action)
   end
-  if run.more.active then
+  if run.more.leaves then
     lifecycle.leave(run, use("configuration").all(run))
   end
   run.more.error = nil
@@ -241,7 +244,7 @@ function lifecycle.retry(run)
   local unarmed = run.more.unarmed
   clear(run, "restarts")
   timeline.note(run, { "status", "retried" })
-  if run.more.active then
+  if run.more.leaves then
     for _, action in ipairs(run.more.actions or NONE) do
       clear(action, "restarts")
     end

@@ -10,8 +10,7 @@ return function(id, shown, wanted)
   if not run then
     return nil, true
   end
-  local over = not wanted or run.state_name == wanted or runs.has_ended(run)
-    or run.more.active and run.more.active[wanted] ~= nil or false
+  local over = not wanted or runs.has_ended(run) or runs.is_in(run, wanted)
   if not over then
     use("watchers").add(run, wanted)
   end

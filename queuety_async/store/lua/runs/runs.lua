@@ -28,6 +28,11 @@ function runs.row(run, action)
   return row
 end
 
+-- Whether a state of this name is active.
+function runs.is_in(run, name)
+  return run.state_name == name or run.more.leaves ~= nil and use("configuration").has(run, name)
+end
+
 -- An action is {state_name, visit, fencing_token, more}. A flat run stands for its own.
 function runs.actions(run)
   return run.more.actions or { run }
@@ -97,7 +102,7 @@ local function mark_saved(run, saved_bucket)
   run.saved_rev, run.saved_fencing_token = run.rev, run.fencing_token
   if run.saved_due or next(run.more) then
     run.saved_due = runs.due(run)
-    run.saved_chart = run.more.active and use("chart_saving").note(run, runs.shown_status(run))
+    run.saved_chart = run.more.leaves and use("chart_saving").note(run, runs.shown_status(run))
   end
 end
 
@@ -191,9 +196,8 @@ function runs.acting(run)
 end
 
 local function chart_view(run)
-  return wire.ChartView{
-    visits = run.more.active, entered_ms = run.more.entered, acting = runs.acting(run),
-  }
+  local visits, times = use("configuration").entries_so_far(run)
+  return wire.ChartView{ visits = visits, entered_ms = times, acting = runs.acting(run) }
 end
 
 -- `state` is from documents.lua.
@@ -207,7 +211,7 @@ function runs.view(run, state)
     key = more.keyed and (run.writes.key or redis.call("HGET", run.key, "key")) or "",
     error = more.error or "", parent = more.parent or "",
     cancelling = more.aborting ~= nil, has_artifacts = more.artifacts ~= nil,
-    chart = more.active and chart_view(run),
+    chart = more.leaves and chart_view(run),
   }
 end
 
@@ -285,8 +289,8 @@ function runs.save(run)
   end
   local was_chart = not is_new and run.saved_chart
   mark_saved(run, now_in)
-  if was_chart or run.more.active then
-    use("chart_saving").follow(run, was_chart, run.more.active and run.saved_chart)
+  if was_chart or run.more.leaves then
+    use("chart_saving").follow(run, was_chart, run.more.leaves and run.saved_chart)
   end
   if answered then
     use("watchers").tell(run, runs, answered)

@@ -11,7 +11,7 @@ return function(id, start, envelope, judges, verdict)
     return { "undefined" }, true
   end
   local run = use("starting")(id, start)
-  local question = run.more.active and use("chart_events").settle(run, judges, verdict)
+  local question = run.more.leaves and use("chart_events").settle(run, judges, verdict)
   if question then
     return question, true
   elseif envelope then

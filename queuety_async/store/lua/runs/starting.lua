@@ -53,7 +53,7 @@ return function(id, start)
   end
   run.rev, run.status = 1, start.resting and "waiting" or run.status
   timeline.snapshot(run, "started", use("documents").object(fields), open_keys)
-  if runs.row(run).terminal or not run.more.active then
+  if runs.row(run).terminal or not run.more.leaves then
     lifecycle.arrive(run, start.resting)
   end
   return run

@@ -60,7 +60,7 @@ end
 -- `given[number]` is a time to keep, or 0 for a timer that has fired. Returns a message if the
 -- state holds no usable duration or moment.
 function visit_timers.arm(run, given, state)
-  local entered = state and run.more.entered[state] or run.entered
+  local entered = state and select(2, use("configuration").entry(run, state)) or run.entered
   if run.more.timers then
     visit_timers.drop(run, state)
   end
@@ -99,7 +99,7 @@ function visit_timers.follow(run, since)
     if json and json ~= (run.followed[key] or stored and string.sub(stored, 2)) then
       run.followed[key] = json
       for _, state in ipairs(use("configuration").all(run)) do
-        if run.more.active[state] <= since then
+        if use("configuration").entry(run, state) <= since then
           set_again(run, state, key)
         end
       end

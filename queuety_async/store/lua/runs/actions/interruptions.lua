@@ -28,7 +28,7 @@ function interruptions.remains(run, action)
     saved[#saved + 1] = runs.side_get(run, field)
   end
   -- A chart itself has no action.
-  local visit = more.active and 0 or action.visit
+  local visit = more.leaves and 0 or action.visit
   return wire.Remains{
     visit = visit, attempt = more.streamed or 0, chunks_before = more.streamed_from or 0,
     chunks_after = more.streamed and run.more.chunks or 0, saved = saved,

@@ -5,16 +5,7 @@ local configuration, lifecycle = use("configuration"), use("lifecycle")
 local microsteps, rows, selection = use("microsteps"), use("rows"), use("selection")
 local timeline = use("timeline")
 local chart_routing = {}
-local row_of, NONE = configuration.row, {}
-
-local function any_leaf_has(run, set, event)
-  for _, leaf in ipairs(run.more.leaves) do
-    local events = row_of(run, leaf)[set]
-    if events and events[event] then
-      return true
-    end
-  end
-end
+local any_leaf_has, row_of, NONE = configuration.any_leaf_has, configuration.row, {}
 
 function chart_routing.defers(run, event)
   return any_leaf_has(run, "defer", event)
@@ -63,7 +54,7 @@ end
 local function is_stale(run, candidate, visit)
   local names = candidate.targets and configuration.exits(run, candidate) or { candidate.source }
   for _, name in ipairs(names) do
-    if run.more.active[name] > visit then
+    if configuration.entry(run, name) > visit then
       return true
     end
   end
@@ -75,7 +66,8 @@ local function always_waits(run, envelope)
     or selection.find(run, envelope.event, function(candidate)
       for _, action in ipairs(is_held(run, candidate) and run.more.actions or NONE) do
         local source, name = candidate.source, action.state_name
-        if candidate.anywhere or source ~= name and configuration.holds(run, source, name) then
+        local is_parents = source ~= name and configuration.holds(run, source, name)
+        if candidate.anywhere or is_parents and candidate.targets then
           return true
         end
       end
@@ -96,8 +88,10 @@ local function take(run, envelope, choices)
       return "rejected", "stale_visit", tostring(run.visit)
     end
   end
+  -- A region may have waited although the run has not.
+  local was_running = run.status == "running"
   local outcome, reason, detail = use("chart_events").take(run, envelope, choices)
-  for _, choice in ipairs(outcome == "applied" and choices or NONE) do
+  for _, choice in ipairs(was_running and outcome == "applied" and choices or NONE) do
     if not choice.transition.interrupt then
       lifecycle.mark_waited(run, choice.leaf.number)
     end
@@ -139,8 +133,8 @@ local function postpone()
   return "postpone"
 end
 
-local function try(run, envelope, verdict)
-  local event, mark = envelope.event, timeline.mark(run)
+local function try(run, envelope, verdict, mark)
+  local event = envelope.event
   local choices, outcome, reason, detail = selection.select(run, envelope, event, verdict,
     run.more.actions and function(candidate)
       return is_held(run, candidate) and "held"
@@ -160,7 +154,7 @@ local function try(run, envelope, verdict)
   return waits and always_waits(run, envelope) and "queue" or outcome, reason, detail
 end
 
-local function route(run, envelope, verdict)
+local function route(run, envelope, verdict, mark)
   local more, event = run.more, envelope.event
   local is_taken = any_leaf_has(run, "sources", event)
   local is_busy = more.actions and not selection.find(run, event, function(candidate)
@@ -174,7 +168,7 @@ local function route(run, envelope, verdict)
     end
     return (more.paused and postpone or try_interrupts)(run, envelope, verdict, false, postpone)
   elseif is_taken then
-    return try(run, envelope, verdict)
+    return try(run, envelope, verdict, mark)
   end
   return chart_routing.defers(run, event) and "queue" or "rejected", "no_transition", ""
 end
@@ -196,7 +190,7 @@ end
 -- Returns what `routing.route` does.
 function chart_routing.route(run, envelope, verdict)
   local mark = timeline.mark(run)
-  local outcome, reason, detail = route(run, envelope, verdict)
+  local outcome, reason, detail = route(run, envelope, verdict, mark)
   if outcome == "question" then
     timeline.undo(run, mark)
   end

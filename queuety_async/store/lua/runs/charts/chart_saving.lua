@@ -5,34 +5,41 @@
 local index = use("index")
 local chart_saving = {}
 local NONE = {}
+local PHASES = { running = "live", waiting = "live" }
 
--- What `chart_saving.follow` must know of how the run was last saved.
+-- What `chart_saving.follow` must know of how a run was saved.
 function chart_saving.note(run, status)
-  local more, tokens = run.more, {}
-  for position, action in ipairs(more.actions or NONE) do
-    tokens[position] = action.fencing_token
+  local more, tokens = run.more, NONE
+  if more.actions then
+    tokens = {}
+    for position, action in ipairs(more.actions) do
+      tokens[position] = action.fencing_token
+    end
   end
-  local shelf = "leaf\n" .. run.definition .. "\n"
-  local phase = "\n" .. ((status == "running" or status == "waiting") and "live" or status) .. "\n"
-  return { shelf, more.leaves and more.leaves[2] and more.leaves or NONE, phase, tokens }
+  local leaves, phase = more.leaves[2] and more.leaves or NONE, PHASES[status] or status
+  return { definition = run.definition, leaves = leaves, phase = phase, tokens = tokens }
+end
+
+local function bucket(saved, leaf)
+  return "leaf\n" .. saved.definition .. "\n" .. leaf .. "\n" .. saved.phase .. "\n"
 end
 
 -- Either may be nil: for a run that is new, is gone, or is not a chart on that side of a migration.
 function chart_saving.follow(run, was, now)
-  local item, stays = run.stamp .. run.id, {}
-  local is_alike = was and now and was[1] == now[1] and was[3] == now[3]
-  for place, leaf in ipairs(was and was[2] or NONE) do
-    stays[place] = is_alike and now[2][place] == leaf
-    if not stays[place] then
-      index.remove(was[1] .. leaf .. was[3], item)
+  local item, old, new = run.stamp .. run.id, was and was.leaves or NONE, now and now.leaves or NONE
+  local is_alike = was and now and was.definition == now.definition and was.phase == now.phase
+  for place = 1, math.max(#old, #new) do
+    if not is_alike or old[place] ~= new[place] then
+      if old[place] then
+        index.remove(bucket(was, old[place]), item)
+      end
+      if new[place] then
+        index.add(bucket(now, new[place]), item)
+      end
     end
   end
-  for place, leaf in ipairs(now and now[2] or NONE) do
-    if not stays[place] then
-      index.add(now[1] .. leaf .. now[3], item)
-    end
-  end
-  for _, token in ipairs(was and was[4] or NONE) do
+  -- The action inputs that were left for a claim are out of date.
+  for _, token in ipairs(was and was.tokens or NONE) do
     redis.call("HDEL", keys.briefs, run.id .. "/" .. token)
   end
 end

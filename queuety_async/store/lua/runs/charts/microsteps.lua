@@ -17,9 +17,10 @@ end
 
 -- The first action that it stops, if there is one.
 function microsteps.first_cut(run, transition)
-  for _, action in ipairs(run.more.actions or NONE) do
-    if microsteps.cuts(run, transition, action.state_name) then
-      return action
+  local actions = run.more.actions or NONE
+  for place = 1, #actions do
+    if microsteps.cuts(run, transition, actions[place].state_name) then
+      return actions[place]
     end
   end
 end
@@ -32,7 +33,7 @@ end
 
 -- The state's action is due, and starts once the run has settled.
 function microsteps.owe_action(run, name, cause)
-  local visit = run.more.active[name]
+  local visit = configuration.entry(run, name)
   local action = { state_name = name, visit = visit, fencing_token = 0, more = { scope = visit } }
   run.more.actions = use("many").joined(run.more.actions or NONE, { action })
   run.writes["cause:" .. visit] = cause
@@ -41,7 +42,8 @@ end
 
 -- Returns the states whose actions it stopped.
 local function stop_actions(run, envelope, transition)
-  local cut, stopped = microsteps.first_cut(run, transition), {}
+  local cut = microsteps.first_cut(run, transition)
+  local stopped = cut and {} or NONE
   if cut and not (envelope.own or envelope.eventless) then
     envelope.remains = envelope.remains or use("interruptions").remains(run, cut)
   end
@@ -67,9 +69,12 @@ local function move(run, envelope, choice, is_last)
     entries = configuration.entries(run, transition)
   end
   if transition.job then
-    choice.jobs[#choice.jobs + 1] = use("filled_jobs").on_the_way(run, transition.job)
+    local id = use("filled_jobs").on_the_way(run, transition.job)
+    choice.jobs = use("many").joined(choice.jobs, { id })
   end
-  local noted_move = wire.Move{
+  local has_extras = choice.stopped[1] or choice.jobs[1] or envelope.eventless or remembered
+  local noted_move = is_last and not has_extras and wire.Move{ exited = exits, entered = entries }
+  noted_move = noted_move or wire.Move{
     exited = exits, entered = entries, stopped = choice.stopped, jobs = choice.jobs,
     eventless = envelope.eventless or false, is_last = is_last, remembered = remembered,
   }
@@ -80,7 +85,7 @@ local function move(run, envelope, choice, is_last)
     changes = choice.changes or false, move = noted_move,
   } })
   if transition.targets then
-    configuration.replace(run, exits, entries)
+    configuration.replace(run, transition, entries)
   end
   for _, name in ipairs(entries) do
     lifecycle.pass_through(run, name)
@@ -100,8 +105,8 @@ function microsteps.take(run, envelope, choices)
     choice.stopped = stop_actions(run, envelope, transition)
     choice.jobs = lifecycle.leave(run, choice.exits)
   end
-  for _, choice in ipairs(choices) do
-    move(run, envelope, choice, choice == choices[#choices])
+  for position = 1, #choices do
+    move(run, envelope, choices[position], position == #choices)
   end
   if runs.row(run).terminal then
     lifecycle.finish(run, runs.row(run).terminal)

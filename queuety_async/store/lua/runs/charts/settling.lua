@@ -6,29 +6,28 @@
 -- Returns the cause and what to ask (selection.lua) if a guard needs a verdict first.
 local configuration, lifecycle = use("configuration"), use("lifecycle")
 local microsteps, runs, timeline = use("microsteps"), use("runs"), use("timeline")
-local row_of, NONE = configuration.row, {}
+local any_leaf_has, row_of, NONE = configuration.any_leaf_has, configuration.row, {}
 local ALWAYS = { event = "always", payload = {}, eventless = true }
 local DONE = { event = "done", payload = {}, eventless = true }
 
 -- Of the done states that have `on_done`, the one that was done first; of those, the innermost.
 local function first_done(run)
   local finals = {}
-  for _, leaf in ipairs(run.more.leaves) do
-    finals[#finals + 1] = row_of(run, leaf).final and leaf or nil
+  for _, row in ipairs(configuration.leaves(run)) do
+    finals[#finals + 1] = row.final and row.path or nil
   end
   table.sort(finals, function(a, b)
-    return run.more.active[a] < run.more.active[b]
+    return configuration.entry(run, a[#a]) < configuration.entry(run, b[#b])
   end)
   local done_regions = {}
-  for _, final in ipairs(finals) do
-    local path = row_of(run, final).path
+  for _, path in ipairs(finals) do
     for depth = #path - 1, 1, -1 do
       local name, row = path[depth], row_of(run, path[depth])
       done_regions[name] = (done_regions[name] or 0) + 1
       if depth < #path - 1 and not (row.regions and done_regions[name] == #row.regions) then
         break
       elseif row.on_done then
-        return { transition = row.on_done }
+        return { { transition = row.on_done } }
       end
     end
   end
@@ -42,8 +41,9 @@ end
 
 -- Returns a problem, if a timer cannot be set.
 local function arm(run, since)
-  for _, name in ipairs(run.visit > since and configuration.all(run) or NONE) do
-    local is_new = run.more.active[name] > since and row_of(run, name).timers
+  local is_timed = run.visit > since and any_leaf_has(run, "timed")
+  for _, name in ipairs(is_timed and configuration.all(run) or NONE) do
+    local is_new = row_of(run, name).timers and configuration.entry(run, name) > since
     local problem = is_new and use("visit_timers").arm(run, nil, name)
     if problem then
       return problem
@@ -60,6 +60,21 @@ local function rest(run)
   lifecycle.wait(run)
 end
 
+-- Returns what `selection.select` does, but for the cause in place of its outcome.
+local function select_always(run, verdict)
+  if not any_leaf_has(run, "sources", "") then
+    return NONE
+  end
+  local mark = timeline.mark(run)
+  local cause = { event = run.cause.event, payload = run.cause.payload, own = true }
+  local chosen, _, subject, detail = use("selection").select(run, cause, "", verdict)
+  if not (chosen and chosen[1]) then
+    -- Guards that refuse after every change would fill the timeline.
+    timeline.undo(run, mark)
+  end
+  return chosen, cause, subject, detail
+end
+
 return function(run, verdict)
   local unsettled = run.more.unsettled
   run.cause = run.cause or kept_cause(run)
@@ -68,21 +83,15 @@ return function(run, verdict)
   end
   local problem
   while not (problem or runs.has_ended(run)) do
-    local mark = timeline.mark(run)
-    local cause = { event = run.cause.event, payload = run.cause.payload, own = true }
-    local chosen, outcome, ask, detail = use("selection").select(run, cause, "", verdict)
-    if not (chosen and chosen[1]) then
-      -- Guards that refuse after every change would fill the timeline.
-      timeline.undo(run, mark)
-    end
-    if outcome == "question" then
+    local chosen, cause, ask, detail = select_always(run, verdict)
+    if not chosen and type(ask) == "table" then
       run.writes.cause = lifecycle.packed_cause(run.cause)
       return cause, ask
     elseif not chosen then
       return lifecycle.refuse(run, "the guard of always() raised " .. detail)
     end
     local envelope = chosen[1] and ALWAYS or DONE
-    chosen[1] = chosen[1] or first_done(run)
+    chosen = chosen[1] and chosen or any_leaf_has(run, "final") and first_done(run) or NONE
     if not chosen[1] then
       problem = arm(run, unsettled.since)
       if not problem then

@@ -1,7 +1,7 @@
 -- Read the transition table, one state's row at a time. `store/operations/definitions.py` writes
 -- it.
-local rows = {}
 local by_definition = {}
+local rows = { known = by_definition }
 
 function rows.find(definition, state)
   local known = by_definition[definition]

@@ -47,7 +47,7 @@ function conditions.holds(tree, run, payload)
   elseif operator == "not" then
     return not holds(tree[2], run, payload)
   elseif operator == "in" then
-    return run.state_name == tree[2] or (run.more.active or {})[tree[2]] ~= nil
+    return use("runs").is_in(run, tree[2])
   end
   local source, key, literal = tree[2], tree[3], tree[4]
   local actual = source == "state" and "" or member(payload, key)

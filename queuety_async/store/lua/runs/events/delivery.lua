@@ -63,7 +63,7 @@ function delivery.receive(run, envelope, attended, judges, verdict)
   elseif id_field then
     runs.side_set(run, id_field, envelope.number)
   end
-  local question = route == "applied" and run.more.active
+  local question = route == "applied" and run.more.leaves
     and use("chart_events").settle(run, judges, verdict)
   if question then
     return question, true

@@ -62,12 +62,12 @@ end
 function routing.keeps(run, envelope)
   local event = envelope.event
   return runs.is_retryable(run) and (envelope.child or routing.defers(runs.row(run), event)
-    or run.more.active and use("chart_routing").defers(run, event))
+    or run.more.leaves and use("chart_routing").defers(run, event))
 end
 
 -- Whether the run can now deal with the queued envelopes of this event.
 function routing.wants(run, event)
-  if run.more.active then
+  if run.more.leaves then
     return use("chart_routing").wants(run, event)
   end
   local row = runs.row(run)
@@ -76,7 +76,7 @@ end
 
 -- Returns the reason, if the envelope's visit, or its lack of one, rules it out.
 local function misaddressed(run, envelope, row)
-  if run.more.active then
+  if run.more.leaves then
     return use("chart_routing").misaddressed(run, envelope)
   elseif envelope.visit then
     return envelope.visit ~= run.visit and "stale_visit"
@@ -98,7 +98,7 @@ function routing.route(run, envelope, verdict)
     return "rejected", misfit, ""
   elseif row.generated or runs.has_ended(run) then
     return "queue"
-  elseif more.active then
+  elseif more.leaves then
     return use("chart_routing").route(run, envelope, verdict)
   elseif envelope.queued or not (more.blocked or more.paused) then
     return try(run, envelope, verdict)

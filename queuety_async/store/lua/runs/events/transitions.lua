@@ -150,13 +150,18 @@ function transitions.try(run, envelope, candidates, verdict)
   return "applied"
 end
 
+-- A question may come in mid-commit, at a `rev` that another commit could reach by another way.
+function transitions.topic_key(run, key)
+  return key .. "\n" .. (run.saved_rev or 0)
+end
+
 -- The verdicts so far, under their keys, for the next one to carry (selection.lua).
 local function topic(run, ask, verdict)
   local earlier = verdict and verdict.topic and verdict.topic[2] or {}
   if verdict and verdict.topic then
     earlier[verdict.topic[1]], verdict.topic = verdict, nil
   end
-  return { ask.key .. "\n" .. (run.saved_rev or 0), earlier }
+  return { transitions.topic_key(run, ask.key), earlier }
 end
 
 -- What Python's `Question` decodes. `ask` is the candidates' numbers, or what selection.lua makes

@@ -37,16 +37,15 @@ function timeline.note_of(run, action, note, quiet)
   timeline.note_unless(quiet, run, action == run and note or { "in", action.state_name, note })
 end
 
--- A place among the pending notes, to which `timeline.undo` goes back.
+-- A place from which `timeline.undo` takes back the notes of guards, which are two events each.
 function timeline.mark(run)
-  return { #run.notes, run.events }
+  return run.events
 end
 
 function timeline.undo(run, mark)
-  for position = #run.notes, mark[1] + 1, -1 do
-    run.notes[position] = nil
+  while run.events > mark do
+    run.notes[#run.notes], run.events = nil, run.events - 2
   end
-  run.events = mark[2]
 end
 
 local function cause_of(run, field)
@@ -59,7 +58,10 @@ local function chart_snapshot(run)
   for position, action in ipairs(run.more.actions or {}) do
     causes[position] = { action.state_name, cause_of(run, "cause:" .. action.visit) }
   end
-  return wire.ChartSnapshot{ visits = run.more.active, causes = causes, history = run.more.history }
+  local visits = use("configuration").entries_so_far(run)
+  local now = wire.ChartSnapshot{ visits = visits, causes = causes, history = run.more.history }
+  -- A copy, as the chart may move on before its notes are written.
+  return cmsgpack.unpack(cmsgpack.pack(now))
 end
 
 -- A note that replay can start from: "started", "migrated", "snapshot" or "landmark". A caller that
@@ -74,7 +76,7 @@ function timeline.snapshot(run, tag, state, open_keys)
   if run.writes.cause or not run.new then
     note[8], note[9] = cause_of(run, "cause")
   end
-  if run.more.active then
+  if run.more.leaves then
     note[8], note[9], note[10] = note[8] or "", note[9] or {}, chart_snapshot(run)
   end
   timeline.note(run, note, (tag == "snapshot" or tag == "landmark") and 0 or 1)
