@@ -8,7 +8,8 @@ import time
 from collections import Counter, defaultdict
 
 from queuety_async.cli.exits import UNAVAILABLE
-from tests.chaos.load import NOTE_EVERY, ROUNDS, STAGES, STEPS, TENANT_LIMIT
+from tests.chaos import relay
+from tests.chaos.load import BALLAST, NOTE_EVERY, ROUNDS, STAGES, STEPS, TENANT_LIMIT
 
 # What an empty namespace keeps, if its workers have a schedule.
 _LASTING_KEYS = ("meta", "definitions", "schedules")
@@ -99,6 +100,7 @@ class Checker:
         self._compare(session, "ordered jobs", len(session.turns), ROUNDS)
         self._compare(session, "the times of ordered jobs", moments, sorted(moments))
         self.seen.update(ordered_jobs=len(session.turns))
+        self._compare(session, "the chart", session.relay_state, relay.last_state(BALLAST))
         if session.parcel:
             self.check_parcel(session.parcel)
         self._holds[session.tenant] += [output["held"] for output in outputs if output.get("held")]

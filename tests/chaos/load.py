@@ -15,6 +15,7 @@ import time
 from dataclasses import dataclass, field
 
 from queuety_async import Durability, MachineNotFound, Queuety, StoreUnavailable
+from tests.chaos import relay
 from tests.chaos.errands import Errands, Notes
 from tests.support.s3 import s3_store
 
@@ -46,6 +47,7 @@ class Session:
     ledger: str
     pump: str
     workflow: str
+    relay: str
     tenant: int
     parcel: Parcel | None
     rounds: list[int] = field(default_factory=list)
@@ -56,6 +58,7 @@ class Session:
     ledger_events: list = field(default_factory=list)
     ledger_state: dict = field(default_factory=dict)
     workflow_state: dict = field(default_factory=dict)
+    relay_state: dict = field(default_factory=dict)
     statuses: list[str] = field(default_factory=list)
 
 
@@ -89,7 +92,7 @@ class Load:
         self.post, self.echo = self._post()
         self.take_turn = self._take_turn()
         self.tell_end = self._tell_end()
-        self.pump = self._pump()
+        self.pump, self.relay = self._pump(), relay.relay(self.app)
         self.workflow = self._workflow()
         self.ledger = (
             self.app.machine("ledger")
@@ -247,7 +250,8 @@ class Load:
         pump = await self.pump.dispatch({"ledger": ledger, "tenant": tenant, "count": 0})
         workflow = await self.workflow.dispatch({"ledger": ledger, "ballast": BALLAST})
         parcel = None if number % PARCEL_EVERY else Parcel.of(number)
-        return Session(ledger, pump, workflow, tenant, parcel)
+        chart = await self.relay.dispatch(relay.first_state(BALLAST))
+        return Session(ledger, pump, workflow, chart, tenant, parcel)
 
     async def drive(self, session):
         """Events carry no `event_id`, so only the transport keeps a resend from counting twice."""
@@ -256,6 +260,8 @@ class Load:
         for number in range(ROUNDS):
             await app.machine_event(session.pump, "round", {"round": number})
             session.rounds.append(number)
+            if number < relay.HOLDS:
+                await app.machine_event(session.relay, "hold")
             await app.machine_event(session.ledger, "mark", {"n": number})
             session.marks.append(number)
             if number == session.tenant:
@@ -267,6 +273,7 @@ class Load:
             await self.send(session.parcel)
         session.turns = [await job.result() for job in turns]
         ends = [await app.machine_wait(session.pump), await app.workflow_wait(session.workflow)]
+        ends.append(await app.machine_wait(session.relay))
         if all(end.status == "completed" for end in ends):
             await self._until_reported(session)
         # Once this is acknowledged, no failover can take back what was waited for.
@@ -290,11 +297,13 @@ class Load:
         )
         pump, ledger = await asyncio.gather(*map(app.machine_status, runs))
         workflow = await app.workflow_status(session.workflow)
-        session.statuses = [str(run.status) for run in (pump, ledger, workflow)]
+        chart = await app.machine_status(session.relay)
+        session.statuses = [str(run.status) for run in (pump, ledger, workflow, chart)]
+        session.relay_state = chart.state
         session.ledger_state, session.workflow_state = ledger.state, workflow.state
 
     async def delete(self, session):
-        machines = map(self.patient.delete_machine, (session.pump, session.ledger))
+        machines = map(self.patient.delete_machine, (session.pump, session.ledger, session.relay))
         await asyncio.gather(*machines, self.patient.delete_workflow(session.workflow))
         if session.parcel:
             await self.discard(session.parcel)

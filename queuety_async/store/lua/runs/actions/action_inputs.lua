@@ -18,13 +18,15 @@ function action_inputs.read(run, action, with_state)
   if with_state == nil then
     with_state = not runs.is_large(run)
   end
+  local entered = action == run and run.entered
+    or select(2, use("configuration").entry(run, action.state_name))
   return wire.ActionInput{
     definition = run.definition, state_name = action.state_name, visit = action.visit,
     attempts = more.attempt or 0, failures = more.failures or 0, streamed = more.streamed or 0,
     parts = with_state and documents.state(run) or {},
     event = event or "", payload = documents.whole_payload(run, payload or {}),
     carrier = carrier or "",
-    events = run.events, entered_ms = run.entered, cancelling = more.aborting ~= nil,
+    events = run.events, entered_ms = entered, cancelling = more.aborting ~= nil,
     rev = run.rev, scope = more.scope or 0, remains = remains,
   }
 end
