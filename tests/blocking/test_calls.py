@@ -3,6 +3,7 @@ import contextvars
 import multiprocessing
 import signal
 import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -177,6 +178,23 @@ def test_a_script_leaves_the_embedded_server_cleanly(spawn, tmp_path):
     process = spawn("-c", program, env={"QUEUETY_DATA_DIR": str(tmp_path)}, **options)
     assert process.communicate(timeout=30) == ("[]\n", "")
     wait_until(lambda: not (tmp_path / "server.pid").exists())
+
+
+def test_a_thread_can_connect_after_the_main_one_has_ended(spawn, server):
+    program = """
+import concurrent.futures.thread, os, threading
+from queuety_async import Queuety
+app = Queuety(namespace=os.environ["TEST_NAMESPACE"])
+def later():
+    threading.main_thread().join()
+    print(app.sync.list_queues())
+threading.Thread(target=later).start()
+"""
+    if (3, 12) <= sys.version_info < (3, 12, 3):
+        pytest.skip("this Python starts no thread by then")
+    by_name = {"QUEUETY_REDIS_URL": server.url.replace("127.0.0.1", "localhost")}
+    process = spawn("-c", program, env=by_name, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    assert process.communicate(timeout=30) == (b"[]\n", b"")
 
 
 def test_a_notebook_cell_that_runs_again_redefines_its_handlers(spawn, tmp_path):

@@ -2,12 +2,16 @@
 
 import asyncio
 import os
+import socket
 import sys
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
+from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
+
+import anyio
 
 from queuety_async.model.errors import ConfigurationError
 
@@ -27,11 +31,28 @@ _loop: asyncio.AbstractEventLoop | None = None
 _starting = threading.Lock()
 
 
+class _Loop(asyncio.SelectorEventLoop):
+    async def getaddrinfo(self, *args: Any, **kwargs: Any) -> Any:
+        """asyncio's executor shuts down when the main thread ends, though others may go on."""
+        look_up = partial(socket.getaddrinfo, *args, **kwargs)
+        return await anyio.to_thread.run_sync(look_up, abandon_on_cancel=True)
+
+
+def _refuse_green_threads() -> None:
+    """Every greenlet would take the loop for its own, and Django's ORM would then refuse to run."""
+    if (monkey := sys.modules.get("gevent.monkey")) and monkey.is_module_patched("threading"):
+        raise ConfigurationError(
+            "blocking calls need a real thread, and gevent has patched them. Use gunicorn's sync "
+            "or gthread workers."
+        )
+
+
 def shared() -> asyncio.AbstractEventLoop:
     global _loop
     with _starting:
         if _loop is None:
-            loop = asyncio.SelectorEventLoop()
+            _refuse_green_threads()
+            loop = _Loop()
             threading.Thread(target=loop.run_forever, name="queuety_sync", daemon=True).start()
             _loop = loop
         return _loop

@@ -63,9 +63,9 @@ class Blocking:
     def enqueue(self, /, *args: Any, **kwargs: Any) -> Any:
         job = self._target
         client = job._runtime.blocking
-        if client.line_in_use.acquire(False):
+        if client.line and client.line_in_use.acquire(False):
             try:
-                if client.line:
+                if client.line:  # It may just have been closed.
                     return Blocking(job._enqueue_directly(client.line, args, kwargs))
             finally:
                 client.line_in_use.release()
