@@ -299,3 +299,14 @@ async def test_an_object_can_be_imported_by_hand(server, run, folder):
     async with harness(Queuety(), url=server.url) as other:
         copy = await other.load(objects_in(folder)[0].read_bytes())
         assert (await other.app.machine_status(copy)).state["messages"] == [LONG] * 2
+
+
+async def test_a_run_past_the_limit_stays_and_holds_up_no_other(h, chat, monkeypatch):
+    large, _ = await talk(h.app, chat, LONG * 200), await talk(h.app, chat)
+    monkeypatch.setattr("queuety_async.model.limits.BUNDLE_BYTES", 4_500_000)
+    await h.advance(HOUR + 1)
+    assert await archived(h.app) == 1
+    monkeypatch.undo()
+    await h.advance(2 * HOUR)
+    assert await archived(h.app) == 2
+    assert (await large.status()).state["messages"] == [LONG * 200] * 2

@@ -19,7 +19,7 @@ from queuety_async.store.shard import Shard
 _MOST_TRIES, _PAUSE_SECONDS = 50, 0.1
 
 
-async def _read_still(shard: Shard, run_id: str) -> list[moving.ExportPage] | None:
+async def _read_still(shard: Shard, run_id: str, most_bytes: int) -> list[moving.ExportPage] | None:
     """None if the run changed between two pages."""
     pages, size = list[moving.ExportPage](), 0
     while not pages or pages[-1].part:
@@ -28,16 +28,16 @@ async def _read_still(shard: Shard, run_id: str) -> list[moving.ExportPage] | No
             raise RunNotFound(run_id)
         if pages and (page.version != pages[0].version or page.absent):
             return None
-        if (size := size + sum(len(values) for _, values in page.pieces)) > limits.BUNDLE_BYTES:
+        if (size := size + sum(len(values) for _, values in page.pieces)) > most_bytes:
             raise bundles.too_large()
         pages.append(page)
     return pages
 
 
-async def try_export(runtime: Runtime, run_id: str) -> tuple[bytes, str] | None:
+async def try_export(runtime: Runtime, run_id: str, most_bytes: int) -> tuple[bytes, str] | None:
     """The bundle and the run's version, unless it changed meanwhile."""
     shard = runtime.shard_of_run(run_id)
-    if not (pages := await _read_still(shard, run_id)):
+    if not (pages := await _read_still(shard, run_id, most_bytes)):
         return None
     named, absent = set(pages[0].definitions), pages[0].absent
     if not all([await definitions.is_collectable(shard, each) for each in named]):
@@ -54,7 +54,7 @@ async def try_export(runtime: Runtime, run_id: str) -> tuple[bytes, str] | None:
 
 async def export(runtime: Runtime, run_id: str) -> bytes:
     for _ in range(_MOST_TRIES):
-        if exported := await try_export(runtime, run_id):
+        if exported := await try_export(runtime, run_id, limits.BUNDLE_BYTES):
             return exported[0]
         await anyio.sleep(_PAUSE_SECONDS)
     raise WrongStatus(f"{run_id!r} is large and keeps changing; pause it to export it.")

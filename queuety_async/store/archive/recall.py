@@ -31,7 +31,7 @@ from queuety_async.store.transport.batch import Access, Call, Operation
 
 # One read is several calls, and an event often follows it.
 _KEPT_SECONDS, _MOST_KEPT = 2, 32
-_MOST_AT_ONCE = 64
+_MOST_AT_ONCE, _MOST_LARGE_AT_ONCE, _LARGE_OBJECT_BYTES = 64, 2, 2_000_000
 _read_absent = msgspec.json.Decoder(Absent).decode
 
 
@@ -66,6 +66,7 @@ class Recall:
         self._tasks: set[asyncio.Task[Any]] = set()
         self._own: set[asyncio.Future[Any]] = set()
         self._turns = asyncio.Semaphore(_MOST_AT_ONCE)
+        self._large_turns = asyncio.Semaphore(_MOST_LARGE_AT_ONCE)
         self._outage: StoreUnavailable | None = None
 
     def take(self, shard: Shard, call: Call, refusal: bytes) -> None:
@@ -95,7 +96,7 @@ class Recall:
     async def _in_turn(self, shard: Shard, call: Call, absent: Absent) -> Any:
         """Those that queue behind calls which time out do not each wait as long again."""
         deadline = anyio.current_time() + self._objects.timeout
-        async with self._turns:
+        async with self._large_turns if absent.bytes > _LARGE_OBJECT_BYTES else self._turns:
             is_late = anyio.current_time() > deadline and not call.operation.retries_forever
             if is_late and self._outage:
                 raise StoreUnavailable(*self._outage.args)

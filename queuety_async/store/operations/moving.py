@@ -22,6 +22,7 @@ class Absent(msgspec.Struct, frozen=True):
     archive: str
     name: str = ""
     digest: str = ""
+    bytes: int = 0
     part: int | None = None
 
     @property

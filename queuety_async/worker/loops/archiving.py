@@ -12,6 +12,7 @@ from functools import partial
 import anyio
 
 from queuety_async.kernel.runs import moving
+from queuety_async.model import limits
 from queuety_async.model.errors import (
     ConfigurationError,
     LimitExceeded,
@@ -28,6 +29,7 @@ from queuety_async.worker.core import WorkerCore
 from queuety_async.worker.loops.alarm import Alarm
 
 _RUNS_AT_ONCE, _OBJECTS_AT_ONCE, _OFFERED_AT_ONCE = 16, 32, 200
+_LARGE_RUN_BYTES = 4_000_000
 _FIRST_LOOK_SECONDS, _COMPLAINT_SECONDS = 3, 60
 _SHORTEST_PAUSE, _USUAL_PAUSE, _LONGEST_PAUSE = 0.05, 1, 10
 # Shares of `maxmemory`. Past the first, a run need only rest for a moment; past the second, runs
@@ -48,7 +50,7 @@ class Archiver:
         self._objects, self._settings = core.store.archive, core.store.archive.settings
         self._loop = core.loop
         self._identity = ""
-        self._adopting = asyncio.Lock()
+        self._adopting, self._large_turn = asyncio.Lock(), asyncio.Lock()
         self._fullness = dict.fromkeys(self._shards, 0.0)
         self._complained_at: dict[str, float] = {}
         self._failures = Counter[Step]()
@@ -155,10 +157,20 @@ class Archiver:
         return await self._each(partial(self._move, shard, survey.identity, claim), run_ids)
 
     async def _move(self, shard: Shard, identity: str, claim: str, run_id: str) -> None:
+        """Large runs go one at a time, to bound the worker's memory."""
+        try:
+            await self._move_up_to(_LARGE_RUN_BYTES, shard, identity, claim, run_id)
+        except LimitExceeded:
+            async with self._large_turn:
+                await self._move_up_to(limits.BUNDLE_BYTES, shard, identity, claim, run_id)
+
+    async def _move_up_to(
+        self, most_bytes: int, shard: Shard, identity: str, claim: str, run_id: str
+    ) -> None:
         """One that cannot be exported keeps its claim, and so goes to the back."""
         exported = None
         with contextlib.suppress(RunNotFound):
-            exported = await moving.try_export(self._runtime, run_id)
+            exported = await moving.try_export(self._runtime, run_id, most_bytes)
         if not exported:
             await archiving.give_up(shard, run_id, claim, self._settings.grace_ms)
             return

@@ -47,7 +47,7 @@ function stubs.absent(run, part)
   local stub = run.stub or {}
   return {
     run_id = run.id, archive = batch.archive, name = stub.name, digest = stub.digest,
-    part = not stubs.has_held(run) and part or nil,
+    bytes = stub.bytes, part = not stubs.has_held(run) and part or nil,
   }
 end
 
