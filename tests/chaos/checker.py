@@ -68,6 +68,13 @@ class Checker:
                 self.violations.append(f"a parcel came back from its {way} as {found}")
         self.seen.update(parcels=1)
 
+    def check_turns(self, turns):
+        moments = [moment for turn in turns for moment in turn[:2]]
+        if moments != sorted(moments):
+            self.violations.append(f"the times of ordered jobs overlap or cross: {turns}")
+        cut_off = sum(lost > 0 for *_, lost in turns)
+        self.seen.update(ordered_jobs=len(turns), ordered_jobs_cut_off=cut_off)
+
     def _compare(self, session, what, found, expected):
         if found != expected:
             self.violations.append(f"{what} in {session.pump}: {found}, not {expected}")
@@ -96,10 +103,8 @@ class Checker:
         self._compare(session, "the workflow's effects", in_order, STAGES)
         self._compare(session, "the workflow's branches", joined, STAGES[1:-1])
         self._compare(session, "acknowledged signal", state.get("approval"), {"by": session.pump})
-        moments = list(itertools.chain(*session.turns))
         self._compare(session, "ordered jobs", len(session.turns), ROUNDS)
-        self._compare(session, "the times of ordered jobs", moments, sorted(moments))
-        self.seen.update(ordered_jobs=len(session.turns))
+        self.check_turns(session.turns)
         self._compare(session, "the chart", session.relay_state, relay.last_state(BALLAST))
         if session.parcel:
             self.check_parcel(session.parcel)

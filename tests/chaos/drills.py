@@ -62,10 +62,20 @@ class Drills:
         return await self._until(listed, f"a live process for {worker.queue}")
 
     async def kill_worker(self):
-        process = await self._working_process(self._victim())
+        """It is running the first of some ordered jobs, and any worker could run the rest."""
+        victim, key, take_turn = self._victim(), next(self._names), self._load.take_turn
+        process, _ = await self._lease_of(victim)
+        turns = [await take_turn.with_options(queue=victim.queue).enqueue(key, 1, hold=True)]
+        turns += [await take_turn.enqueue(key, number) for number in (2, 3, 4)]
+
+        async def has_begun():
+            return (await turns[0].info()).status != "pending"
+
+        await self._until(has_begun, "the start of an ordered job")
         self._notes.add(DOOMED, process.pid)
         process.kill()
         await self._until(lambda: is_gone(process), "the end of a killed worker")
+        self._checker.check_turns([await job.result(self._checker.patience) for job in turns])
 
     async def cut_a_step(self):
         """Kill a worker, Redis or the archive between two steps of moving a run."""

@@ -52,7 +52,7 @@ class Session:
     parcel: Parcel | None
     rounds: list[int] = field(default_factory=list)
     marks: list[int] = field(default_factory=list)
-    # When the attempt that completed each ordered job began and ended, in the order enqueued.
+    # For each ordered job, as enqueued: when its last attempt began and ended, and those lost.
     turns: list[list[float]] = field(default_factory=list)
     pump_events: list = field(default_factory=list)
     ledger_events: list = field(default_factory=list)
@@ -119,12 +119,12 @@ class Load:
 
     def _take_turn(self):
         @self.app.job(ordered_by="{ledger}", max_attempts=2, backoff=0.02)
-        async def take_turn(ctx, ledger: str, number: int) -> list[float]:
+        async def take_turn(ctx, ledger: str, number: int, hold: bool = False) -> list[float]:
             began = time.monotonic()
-            await asyncio.sleep(0.01)
+            await asyncio.sleep(600 if hold and ctx.attempt == 1 else 0.02)
             if number % 3 == 0 and not ctx.is_last_attempt:
                 raise ConnectionError("on purpose")
-            return [began, time.monotonic()]
+            return [began, time.monotonic(), ctx.attempt - 1 - (number % 3 == 0)]
 
         return take_turn
 

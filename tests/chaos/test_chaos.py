@@ -51,7 +51,7 @@ def test_a_short_run_has_no_violation():
     assert report["faults"] == dict.fromkeys(faults, 1)
     assert report["transitions"] >= 1000
     effects = {"drained_workers", "hung_processes", "cpu_bound_jobs", "delayed_jobs", "parcels"}
-    effects.add("ordered_jobs")
+    assert report["seen"]["ordered_jobs_cut_off"] > 0
     assert effects <= report["seen"].keys()
     assert min(report["seen"]["archived"], report["seen"]["woken"]) > 0
 
