@@ -240,3 +240,20 @@ async def test_a_stream_whose_worker_is_killed_is_kept_and_marked(app, spawn):
         await app.machine_call(machine_id, "say", {"text": "next"})
     expected = [("cut", 1, True), ("whole", 2, False), ("next", 1, False)]
     assert [(each.text, each.attempt, each.partial) for each in await streamed()] == expected
+
+
+async def test_a_call_is_answered_without_reading_the_timeline(live, monkeypatch):
+    def think():
+        return {"answer": 42, "_event": "thought"}
+
+    builder = live.machine("m").state("idle").on("ask", "thinking").on("close", "over")
+    builder = (
+        builder.state("thinking").action(think).on("thought", "idle").state("over", "completed")
+    )
+    machine_id = await builder.dispatch()
+    # By the end of a first call, the app is subscribed.
+    await live.machine_call(machine_id, "ask")
+    monkeypatch.delattr("queuety_async.kernel.runs.waiting.at_rest_after_transition")
+    status = await live.machine_call(machine_id, "ask")
+    assert (status.current_state, status.state, status.visit) == ("idle", {"answer": 42}, 5)
+    assert (await live.machine_call(machine_id, "close")).status == "completed"

@@ -38,8 +38,13 @@ class WaitLimit:
             await self._timeout.__aenter__()
         return self
 
+    @property
+    def is_ample(self) -> bool:
+        """Whether there is time to wait for a hint before the first read."""
+        return self._seconds is None or self._seconds >= _FIRST_LOOK_SECONDS
+
     def looked(self) -> None:
-        if self._seconds is not None and self._seconds < _FIRST_LOOK_SECONDS:
+        if not self.is_ample:
             self._timeout.reschedule(self._deadline)
 
     async def __aexit__(

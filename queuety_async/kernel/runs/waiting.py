@@ -15,12 +15,13 @@ from queuety_async.kernel.runs.wait_limit import WaitLimit
 from queuety_async.kernel.runtime import Runtime
 from queuety_async.model import checks, codec, notes
 from queuety_async.model.checks import Duration
-from queuety_async.model.enums import RejectReason, RunKind
+from queuety_async.model.enums import Outcome, RejectReason, RunKind
 from queuety_async.model.errors import EventRejected, InvalidValue, RunNotFound
 from queuety_async.store.operations import runs, workflows
 from queuety_async.store.operations.messages import Envelope
 from queuety_async.store.operations.views import ChartView, RunView
 from queuety_async.store.shard import Shard
+from queuety_async.store.transport.hints import Subscription
 
 Status = TypeVar("Status")
 
@@ -125,16 +126,36 @@ async def call(
     timeout: Duration | None,
     present: Callable[[Runtime, RunView], Awaitable[Status]],
 ) -> Status:
-    async with _wait_limit(runtime, run_id, timeout) as wait_limit:
-        number = int((await kind.send(runtime, run_id, envelope)).cursor)
-        sent = f"{run_id!r} has accepted the event {envelope.event!r}"
-        advice = f"{sent}, so wait for the {kind.name} instead of sending it again"
-        with Partly(advice, done=True):
+    shard = runtime.shard_of_run(run_id)
+    async with _wait_limit(runtime, run_id, timeout) as limit:
+        envelope.awaited = kind.name == "machine" and limit.is_ample
+        with shard.hints.listen(run_id) as subscription:
+            receipt = await kind.send(runtime, run_id, envelope)
+            sent = f"{run_id!r} has accepted the event {envelope.event!r}"
+            advice = f"{sent}, so wait for the {kind.name} instead of sending it again"
             try:
-                view = await kind.at_rest_after(runtime, run_id, envelope, number, wait_limit)
-                return await present(runtime, view)
+                with Partly(advice, done=True):
+                    number, view = int(receipt.cursor), None
+                    if envelope.awaited and receipt.outcome is Outcome.APPLIED:
+                        view = await _told_of_rest(shard, run_id, subscription, number)
+                    if view is None:
+                        view = await kind.at_rest_after(runtime, run_id, envelope, number, limit)
+                    return await present(runtime, view)
             except RunNotFound:
                 raise RunNotFound(run_id, f"{sent}, and has since been deleted.") from None
+
+
+async def _told_of_rest(
+    shard: Shard, run_id: str, subscription: Subscription, number: int
+) -> RunView | None:
+    """The run as it first came to rest after the event `number`, unless only its timeline knows."""
+    while True:
+        for change in await subscription.changes():
+            if change.wanted is None or not change.events:
+                return None
+            if change.wanted == runs.REST and change.events > number:
+                view = change.view or await statuses.read_view(shard, run_id)
+                return view if view.events == change.events and not view.chart else None
 
 
 async def rejection_at(

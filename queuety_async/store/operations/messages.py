@@ -13,7 +13,8 @@ from queuety_async.store.operations.views import NO_TOPIC, Question, RunView
 class Envelope(msgspec.Struct, omit_defaults=True, gc=False):
     """An event on its way. `carrier` is the sender's trace context.
 
-    One that is an effect has its `sender`, from `ids.owner`, until it arrives.
+    One that is an effect has its `sender`, from `ids.owner`, until it arrives. For
+    `awaited`, see `send_event.lua`.
     """
 
     event: str
@@ -22,6 +23,7 @@ class Envelope(msgspec.Struct, omit_defaults=True, gc=False):
     visit: int | None = None
     carrier: str | None = None
     sender: str | None = None
+    awaited: bool = False
 
 
 class Listener(msgspec.Struct, omit_defaults=True):

@@ -26,7 +26,7 @@ from queuety_async.store.task_names import Lane
 from queuety_async.store.transport.batch import Access, Operation
 
 # What `read` can wait for, other than a state (`watchers.lua`).
-THE_END, ANY_CHANGE = "\n", ""
+THE_END, ANY_CHANGE, REST = "\n", "", "\r"
 
 Control: TypeAlias = Literal["cancel", "pause", "resume", "retry", "delete"]
 _SEGMENTS_A_PAGE = 256

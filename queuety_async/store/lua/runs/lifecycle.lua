@@ -6,7 +6,20 @@ local batch, runs, timeline = use("batch"), use("runs"), use("timeline")
 local clear = use("clear")
 local lifecycle = {}
 local ENQUEUED, WAITING = { "enqueued" }, { "status", "waiting" }
-local NONE = {}
+local NONE, REST = {}, "\r"
+
+-- For those who wait for that state, or for a REST (watchers.lua).
+function lifecycle.pass_through(run, place)
+  if run.watchers and run.watchers ~= "" then
+    run.passed = run.passed or {}
+    run.passed[place] = run.passed[place] or run.events
+  end
+end
+
+local function note_rest(run, note)
+  timeline.note(run, note)
+  lifecycle.pass_through(run, REST)
+end
 
 -- `run.waited` is a string with a bit for each state that the run has waited in.
 local MASKS = { [0] = 1, 2, 4, 8, 16, 32, 64, 128 }
@@ -51,7 +64,7 @@ function lifecycle.wait(run)
   else
     lifecycle.mark_waited(run, runs.row(run).number)
   end
-  timeline.note(run, WAITING)
+  note_rest(run, WAITING)
 end
 
 -- In a paused run, an action stays without a fencing token until it is resumed.
@@ -179,7 +192,7 @@ function lifecycle.finish(run, status)
   if keep_ms then
     more.expires = batch.now + keep_ms
   end
-  timeline.note(run, { "status", status, more.error })
+  note_rest(run, { "status", status, more.error })
   if status == "cancelled" then
     lifecycle.cancel_children(run)
   end
@@ -195,7 +208,7 @@ function lifecycle.fail(run, error_json)
   end
   run.status, run.rev, run.fencing_token = "failed", run.rev + 1, 0
   run.more.error = error_json
-  timeline.note(run, { "status", "failed", error_json })
+  note_rest(run, { "status", "failed", error_json })
   announce(run, false)
 end
 
@@ -264,14 +277,6 @@ end
 function lifecycle.packed_cause(envelope)
   return cmsgpack.pack(envelope.event, envelope.payload, envelope.carrier or "")
     .. (envelope.remains and cmsgpack.pack(envelope.remains) or "")
-end
-
--- For those who wait for that state (watchers.lua).
-function lifecycle.pass_through(run, state)
-  if run.watchers and run.watchers ~= "" then
-    run.passed = run.passed or {}
-    run.passed[state] = true
-  end
 end
 
 -- Begin a new visit of a flat run.

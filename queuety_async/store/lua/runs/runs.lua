@@ -284,8 +284,8 @@ function runs.save(run)
   local effects, is_new = run.effects, run.new
   run.writes = {}
   -- Assigning nil to what is absent would grow the table.
-  if effects or run.new or run.side_writes or run.passed then
-    run.effects, run.new, run.side_writes, run.passed = nil, nil, nil, nil
+  if effects or run.new or run.side_writes then
+    run.effects, run.new, run.side_writes = nil, nil, nil
   end
   local was_chart = not is_new and run.saved_chart
   mark_saved(run, now_in)
@@ -294,6 +294,7 @@ function runs.save(run)
   end
   if answered then
     use("watchers").tell(run, runs, answered)
+    run.passed = nil
   end
   if effects then
     for position = 1, #effects do

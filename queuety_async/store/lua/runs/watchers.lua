@@ -1,9 +1,10 @@
 -- Processes that asked to hear of a run's next change. Each request is answered once.
 --
 -- A request is its client, `wanted` and expiry, packed one after another; a run's "watchers" are
--- its requests, end to end. `wanted` is a state, ANY change, or only the END.
+-- its requests, end to end. `wanted` is a state, ANY change, only the END, or the next
+-- time that the run comes to REST, which is to wait or to end.
 local batch = use("batch")
-local watchers = { ANY = "", END = "\n" }
+local watchers = { ANY = "", END = "\n", REST = "\r" }
 -- Clients repeat their requests well within this time, so those of dead clients fall away.
 local KEPT_MS = 120000
 -- A larger state is left for the client to read: Redis drops subscribers that fall behind.
@@ -22,14 +23,24 @@ local function keep(kept, client, wanted, expiry)
   end
 end
 
-function watchers.add(run, wanted)
+local function with_request(run, wanted)
   local kept = { cmsgpack.pack(batch.sender, wanted, batch.real_now + KEPT_MS) }
   for _, client, other, expiry in next_request, run.watchers or "", 0 do
     if client ~= batch.sender or other ~= wanted then
       keep(kept, client, other, expiry)
     end
   end
-  redis.call("HSET", run.key, "watchers", kept[2] and table.concat(kept) or kept[1])
+  return kept[2] and table.concat(kept) or kept[1]
+end
+
+function watchers.add(run, wanted)
+  redis.call("HSET", run.key, "watchers", with_request(run, wanted))
+end
+
+-- For a run that is about to be changed. It holds only if that is saved.
+function watchers.add_to_change(run, wanted)
+  run.watchers = with_request(run, wanted)
+  run.writes.watchers = run.watchers
 end
 
 -- Take out the requests that this save answers, and return their {client, wanted, ...}.
@@ -37,7 +48,9 @@ end
 function watchers.take_answered(run, runs)
   local kept, answered = {}, {}
   for _, client, wanted, expiry in next_request, run.watchers, 0 do
-    if wanted == watchers.ANY or runs.has_ended(run) or (run.passed and run.passed[wanted]) then
+    -- When a chart has dealt with an event, only its timeline can tell.
+    local is_any = wanted == watchers.ANY or wanted == watchers.REST and run.more.leaves
+    if is_any or runs.has_ended(run) or (run.passed and run.passed[wanted]) then
       answered[#answered + 1] = client
       answered[#answered + 1] = wanted
     else
@@ -57,6 +70,7 @@ local function small_view(run, runs)
   return state and documents.bytes(state) <= LARGEST_PUSHED_STATE and runs.view(run, state)
 end
 
+-- A request for a REST is told the event at which that was, or 0.
 function watchers.tell(run, runs, answered)
   local hints, view = use("hints"), nil
   for position = 1, #answered, 2 do
@@ -67,7 +81,8 @@ function watchers.tell(run, runs, answered)
       if view == nil then
         view = small_view(run, runs)
       end
-      hints.client(client, { run.id, wanted, run.events, view or nil })
+      local events = wanted == watchers.REST and (run.passed and run.passed[wanted] or 0)
+      hints.client(client, { run.id, wanted, events or run.events, view or nil })
     end
   end
 end
