@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from queuety_async import Queuety
 from queuety_async.testing import harness
 from tests.archive.conftest import DAY, LONG, archive_now, archived
+from tests.charts import test_model as charts
 from tests.machines import test_model as machines
 
 seen = Counter()
@@ -63,3 +64,21 @@ def test_a_machine_does_what_the_reference_model_does_wherever_it_is(run_on_serv
 
     check()
     assert min(seen[each] for each in ("archived", "moved", "moved_from_the_archive")) > 10, seen
+
+
+class ArchivingTable(charts.Table):
+    async def step(self, rng, run, model):
+        await super().step(rng, run, model)
+        if rng.random() < 0.5:
+            await archive_now(self.h)
+            seen.update(charts=await archived(self.app))
+
+
+@pytest.mark.filterwarnings("ignore:.*never taken")
+async def test_a_chart_does_what_the_w3c_algorithm_does_wherever_it_is(h, namespace):
+    table = ArchivingTable(h, namespace, None)
+    for queue in charts.QUEUES:
+        await h.app.pause_queue(queue)
+    for seed in range(8):
+        await table.play(seed, 0, {"ballast": LONG})
+    assert seen["charts"] > 10

@@ -211,12 +211,12 @@ class Table:
             assert (status.active_states, status.status) == (names(model.leaves), model.status)
             await copy.delete()
 
-    async def play(self, seed, kills):
+    async def play(self, seed, kills, state=None):
         rng = random.Random(seed)
         root = random_chart(rng)
         builder = to_builder(self.app, f"chart-{seed}", root, self.actions)
         print(seed, builder.to_mermaid())
-        run, model = self.app.get_run(await builder.dispatch()), Model(root)
+        run, model = self.app.get_run(await builder.dispatch(state)), Model(root)
         await self.h.drain()
         for _ in range(25):
             await self.compare(rng, run, model)
