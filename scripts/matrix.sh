@@ -3,18 +3,28 @@
 # Usage: scripts/matrix.sh [LEG...] [-- PYTEST_ARGUMENTS]     With no leg, it runs them all.
 set -eu
 cd "$(dirname "$0")/.."
-LEGS="redis-7.0 redis-8 valkey one-node-cluster three-node-cluster python-3.11 python-3.13 floors"
+LEGS="redis-7.0 redis-8 valkey one-node-cluster three-node-cluster python-3.11 python-3.13 python-3.14 floors"
 
 fail() { echo "$1" >&2 && exit 2; }
 
-# Put a server from conda-forge first on PATH, under the name that the library looks for first.
-use_server() {
+# Install a package into the leg's $folder, unless its program is there.
+from_conda_forge() {
     folder=$PWD/.tools/$leg
     if [ ! -x "$folder/bin/$1" ]; then
         command -v micromamba >/dev/null || fail "The leg $leg needs micromamba on PATH."
         echo "Installing $1 $2 from conda-forge into .tools/$leg"
         micromamba create -y -q -p "$folder" --override-channels -c conda-forge "$1=$2"
     fi
+}
+
+use_python() {
+    from_conda_forge python "$1"
+    PYTHON=$folder/bin/python
+}
+
+# Put a server first on PATH, under the name that the library looks for first.
+use_server() {
+    from_conda_forge "$1" "$2"
     mkdir -p "$folder/first"
     ln -sf "../bin/$1" "$folder/first/redis-server"
     PATH=$folder/first:$PATH
@@ -44,7 +54,7 @@ run_leg() {
     *-cluster) export QUEUETY_TEST_TOPOLOGY="$leg" ;;
     python-*)
         export PYTHON="python${leg#python-}" VENV=".venv-${leg#python-}"
-        [ -d "$VENV" ] || "$PYTHON" --version || fail "The leg $leg needs $PYTHON on PATH."
+        [ -d "$VENV" ] || "$PYTHON" --version 2>/dev/null || use_python "${leg#python-}"
         ;;
     esac
     scripts/setup.sh dev

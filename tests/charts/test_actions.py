@@ -74,6 +74,8 @@ async def test_regions_act_at_once_each_with_its_own_keys_results_and_chunks(liv
         ("r1", ["b"]),
         ("l1", ["a"]),
     ]
+    for each in ended:
+        assert (await run.timeline(1, each.id - 1))[0].chunks == each.chunks
     assert [each.state_name for each in await run.artifacts()] == ["l1", "r1"]
 
 

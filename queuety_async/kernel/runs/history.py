@@ -165,24 +165,33 @@ class History:
         return replay
 
     async def earlier_chunks(self) -> list[Chunk]:
-        """The chunks before `after` that belong to the last attempt which had streamed by then."""
-        found: list[Chunk] = []
-        end = self.location.chunk
-        while end > self.location.dropped_chunks and (
-            not found or found[0].cursor.endswith(f".{end + 1}")
-        ):
-            first, chunks = max(self.location.dropped_chunks, end - _CHUNKS_BACK), list[Chunk]()
-            while first + len(chunks) < end:
-                at = first + len(chunks)
-                page = await runs.history(self.shard, self.run_id, 0, 0, at, False)
-                if page is None or not page.chunks:
-                    return []
-                chunks += (chunk for _, chunk in _unpacked(page, at))
-            found = chunks[: end - first] + found
-            last = found[-1]
-            found = [c for c in found if (c.visit, c.attempt) == (last.visit, last.attempt)]
-            end = first
+        """The chunks before `after` of the last visit that had streamed by then.
+
+        In a chart, they are those of all the actions that were going.
+        """
+        found, visits = list[Chunk](), None
+        end, start = self.location.chunk, self.location.dropped_chunks
+        if self.location.view.chart and end > start and (chart := (await self.replayed()).chart):
+            visits = {chart.visits[name] for name in chart.causes}
+        while end > start and visits != set():
+            first = max(start, end - _CHUNKS_BACK)
+            if not (chunks := await self._chunks_between(first, end)):
+                return []
+            wanted = visits or {(found or chunks)[-1].visit}
+            found, end = [each for each in chunks if each.visit in wanted] + found, first
+            # A chart's visits overlap, so only another kind of run shows where one began.
+            if not visits and chunks[0].visit not in wanted:
+                break
         return found
+
+    async def _chunks_between(self, first: int, end: int) -> list[Chunk]:
+        chunks: list[Chunk] = []
+        while (at := first + len(chunks)) < end:
+            page = await runs.history(self.shard, self.run_id, 0, 0, at, False)
+            if page is None or not page.chunks:
+                return []
+            chunks += (chunk for _, chunk in _unpacked(page, at))
+        return chunks[: end - first]
 
 
 def _unpacked(page: HistoryPage, skipped: int) -> Iterator[tuple[int, Chunk]]:
