@@ -56,6 +56,7 @@ FIELDS: dict[str, tuple[str, ...]] = {
     "texts": (),  # The keys among those that hold text.
     "appended": (),  # About how many bytes those hold.
     "generation": (),  # How many long lists have been dropped.
+    "edition": (),  # Names a large state as it now is (editions.lua).
     "paged": (),  # Its state may hold stand-ins for pages.
     "snapshot_gap": (),  # For a large state, the bytes of history between snapshots.
     "room": (),  # What a large state can take before it is measured again.

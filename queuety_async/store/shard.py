@@ -9,6 +9,7 @@ from queuety_async.store.connection.server import Server
 from queuety_async.store.keys import Keys
 from queuety_async.store.layout import Layout
 from queuety_async.store.settings import Settings
+from queuety_async.store.state_cache import StateCache
 from queuety_async.store.transport.batch import Access, Operation, Reply
 from queuety_async.store.transport.batcher import Batcher
 from queuety_async.store.transport.hints import Hints
@@ -31,6 +32,7 @@ class Shard:
         )
         self.batcher = Batcher(self.transport)
         self.hints = Hints(ShardConnection(server), self.keys, sender)
+        self.states = StateCache()
         self.call = self.batcher.call
         self.new_id = ids.fresh(number)
         self.clock_ms = self.transport.clock_ms

@@ -48,6 +48,7 @@ class Store:
         self.archive = Objects(settings)
         self.recall = Recall(self.archive)
         for shard in self.shards:
+            shard.states = self.shards[0].states
             shard.transport.recall = partial(self.recall.take, shard)
         layout.store = partial(self._store_layout, layout)
         first = secrets.randbelow(shard_count)

@@ -24,8 +24,9 @@ from queuety_async.model.records import Interrupted
 from queuety_async.model.special_keys import check_keys
 from queuety_async.model.table import Definition, Transition
 from queuety_async.model.updates import Changes, checked_updates, to_changes
+from queuety_async.store.operations import runs
 from queuety_async.store.operations.messages import Verdict
-from queuety_async.store.operations.views import NO_TOPIC, Question
+from queuety_async.store.operations.views import NO_TOPIC, Question, StoredState
 from queuety_async.store.shard import Shard
 
 
@@ -53,9 +54,17 @@ def rejecting(question: Question, reason: RejectReason, detail: str) -> Verdict:
     return _verdict(question, question.view.rev, reason=reason, detail=detail)
 
 
-def _wanting(question: Question, state: bool, remains: bool = False) -> Verdict:
+async def _has_state(shard: Shard, question: Question) -> bool:
+    view, stored = question.view, question.stored
+    if not view.parts and isinstance(stored, StoredState):
+        return await runs.take_state(shard, view, stored, shard.states.get(view.id))
+    return bool(view.parts)
+
+
+def _wanting(shard: Shard, question: Question, state: bool, remains: bool = False) -> Verdict:
     """No run is at this rev, so the question comes again, now with what is wanted."""
-    return _verdict(question, -1, needs_state=state, needs_remains=remains)
+    known = shard.states.get(question.view.id).edition if state else None
+    return _verdict(question, -1, needs_state=known, needs_remains=remains)
 
 
 async def judge(runtime: Runtime, shard: Shard, question: Question) -> Verdict:
@@ -70,8 +79,8 @@ async def judge(runtime: Runtime, shard: Shard, question: Question) -> Verdict:
         schema = runtime.registry.find("schema", transition.schema or "", Schema, definition.name)
         if (transition.guard and not guard) or (transition.schema and not schema):
             raise LacksCode(code_for_transitions(candidates, definition.name))
-        if guard and guard.reads_state and not view.parts:
-            return _wanting(question, state=True)
+        if guard and guard.reads_state and not await _has_state(shard, question):
+            return _wanting(shard, question, state=True)
         try:
             payload = question.payload
             if schema:
@@ -118,8 +127,8 @@ async def _with_update(
     if cuts_off and update.takes_ctx and question.remains and question.remains.visit:
         interrupted = await remains.read(shard, view.id, question.remains)
     lacks_remains = cuts_off and update.takes_ctx and not question.remains
-    if lacks_remains or (update.reads_state and not view.parts):
-        return _wanting(question, bool(view.parts) or update.reads_state, lacks_remains)
+    if (update.reads_state and not await _has_state(shard, question)) or lacks_remains:
+        return _wanting(shard, question, bool(view.parts) or update.reads_state, lacks_remains)
     try:
         offered = _offered(update, transition, question, payload)
         returned = await _call(runtime, update, offered, view.id, view.visit, interrupted)

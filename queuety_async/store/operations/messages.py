@@ -68,6 +68,7 @@ class Verdict(msgspec.Struct, omit_defaults=True):
     """The answer to a `Question`. Each of `guards` is (name, allowed) or (name, False, error).
 
     `changes` are what its `update=` returned, and `progress` is that of the `Remains` it read.
+    `needs_state` is the edition of the state that this process has, or empty text.
     """
 
     rev: int
@@ -77,7 +78,7 @@ class Verdict(msgspec.Struct, omit_defaults=True):
     payload: Fields | None = None
     reason: RejectReason | None = None
     detail: str | None = None
-    needs_state: bool = False
+    needs_state: str | None = None
     needs_remains: bool = False
     changes: Changes | None = None
     progress: str | None = None

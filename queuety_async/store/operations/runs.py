@@ -20,8 +20,9 @@ from queuety_async.store.operations.messages import (
     Undefined,
     Verdict,
 )
-from queuety_async.store.operations.views import RunView
+from queuety_async.store.operations.views import RunView, StoredState
 from queuety_async.store.shard import Shard
+from queuety_async.store.state_cache import NOTHING, Known
 from queuety_async.store.task_names import Lane
 from queuety_async.store.transport.batch import Access, Operation
 
@@ -30,8 +31,13 @@ THE_END, ANY_CHANGE, REST = "\n", "", "\r"
 
 Control: TypeAlias = Literal["cancel", "pause", "resume", "retry", "delete"]
 _SEGMENTS_A_PAGE = 256
-_Reading: TypeAlias = tuple[RunView, bool, bool] | None
 Starting: TypeAlias = Started | Exists | Undefined | Delivery
+
+
+class _Reading(msgspec.Struct, array_like=True, gc=False):
+    view: RunView
+    is_over: bool
+    stored: StoredState | None = None
 
 
 class Location(msgspec.Struct, array_like=True):
@@ -103,8 +109,8 @@ _CHILDREN = Operation[_Children]("read_children", _Children, Access.READS)
 _REWIND = Operation[bool]("rewind_run", bool, Access.ADDS_WORK, routes=True)
 _START = Operation[Starting]("start_run", Starting, Access.ADDS_WORK, routes=True)
 _SEND = Operation[Delivery]("send_event", Delivery, Access.ADDS_WORK, routes=True)
-_READ = Operation[_Reading]("read_run", _Reading, Access.READS)
-_WATCH = Operation[_Reading]("read_run", _Reading, Access.WATCHES)
+_READ = Operation[_Reading | None]("read_run", _Reading | None, Access.READS)
+_WATCH = Operation[_Reading | None]("read_run", _Reading | None, Access.WATCHES)
 _SEGMENTS = Operation[list[str] | None]("read_segments", list[str] | None, Access.READS)
 _LOCATE = Operation[Location | None]("locate_event", Location | None, Access.READS)
 _HISTORY = Operation[HistoryPage | None]("read_history", HistoryPage | None, Access.READS)
@@ -162,30 +168,42 @@ async def read(
     """The view, and whether the wait is over. `with_state` may list the quoted keys to read."""
     keys = shard.keys.run(run_id)[:1]
     operation = _READ if wanted is None else _WATCH
-    while found := await shard.call(operation, (run_id, with_state, wanted), keys):
-        view, over, has_gaps = found
-        if not has_gaps or await _fill_gaps(shard, view, keys):
-            return view, over
-    return None
+    while True:
+        known = shard.states.get(run_id)
+        found = await shard.call(operation, (run_id, with_state, wanted, known.edition), keys)
+        if found is None:
+            shard.states.forget(run_id)
+            return None
+        if not found.stored or await take_state(shard, found.view, found.stored, known):
+            return found.view, found.is_over
 
 
-async def _fill_gaps(shard: Shard, view: RunView, keys: tuple[str, ...]) -> bool:
-    """Returns False if a list was replaced meanwhile. The pages go one a call, to bound each."""
-    for place, part in enumerate(view.parts):
-        if part.startswith("\0"):
-            generation, count, key = part[1:].split(" ", 2)
-            segments: list[str] = []
-            for first in range(1, int(count) + 1, _SEGMENTS_A_PAGE):
-                last = min(first + _SEGMENTS_A_PAGE - 1, int(count))
-                page = await shard.call(
-                    _SEGMENTS, (view.id, int(generation), key, first, last), keys
-                )
-                if page is None:
-                    return False
-                segments += page
-            # The part before the last segment is what goes between them.
-            view.parts[place] = view.parts[place + 1].join(segments)
+async def take_state(shard: Shard, view: RunView, stored: StoredState, known: Known) -> bool:
+    """Give the view its state. False if that takes another edition than `known`, or has changed."""
+    if stored.since not in ("", known.edition):
+        return False
+    gaps = await _fill_gaps(shard, view.id, stored)
+    if gaps is None:
+        return False
+    known = (known if stored.since else NOTHING).edited(stored.edition, stored.fields + gaps)
+    shard.states.put(view.id, known)
+    view.parts = known.edited("", stored.unsaved).parts()
     return True
+
+
+async def _fill_gaps(shard: Shard, run_id: str, stored: StoredState) -> list[str] | None:
+    """None if a list was replaced meanwhile. The pages go one a call, to bound each."""
+    flat: list[str] = []
+    for key, count in stored.gaps:
+        for first in range(1, count + 1, _SEGMENTS_A_PAGE):
+            last = min(first + _SEGMENTS_A_PAGE - 1, count)
+            arguments = (run_id, stored.generation, key, first, last)
+            page = await shard.call(_SEGMENTS, arguments, shard.keys.run(run_id)[:1])
+            if page is None:
+                return None
+            for number, segment in enumerate(page, first):
+                flat += f"{number}{key}", segment
+    return flat
 
 
 def standing(shard: Shard, run_id: str, most_children: int) -> Future[Standing | None]:

@@ -98,6 +98,21 @@ class Remains(msgspec.Struct, array_like=True):
     progress: str
 
 
+class StoredState(msgspec.Struct, array_like=True):
+    """A large state, as the fields that differ from the edition `since`, or all (`editions.lua`).
+
+    False is the value of a field that is gone. `gaps` has each long list's key, and how many of its
+    segments were left out. `unsaved` are the changes of the commit that a question is about.
+    """
+
+    edition: str
+    since: str
+    fields: list[Any]
+    gaps: list[tuple[str, int]]
+    generation: int
+    unsaved: list[Any]
+
+
 class Question(msgspec.Struct, array_like=True):
     """Which of the transitions with these `numbers` takes the event? Only Python can say.
 
@@ -114,4 +129,5 @@ class Question(msgspec.Struct, array_like=True):
     owned: Fields = []
     source: str = ""
     topic: msgspec.Raw = NO_TOPIC
+    stored: StoredState | bool = False
     remains: Remains | None = None

@@ -2,7 +2,7 @@
 -- `runs.save`; so a run that is not saved is a change that never happened.
 --
 -- The hash has "origin" (definition and stamp), "head" (Python's `Head`), "key",
--- "cause", "watchers", and the state (data.lua). `more` is in `store/run_fields.py`. What
+-- "cause", "watchers", "edits", and the state (data.lua). `more` is in `store/run_fields.py`. What
 -- grows with age or is seldom read is in the side hash. An archived run is a stub (stubs.lua).
 local batch = use("batch")
 local runs = {}
@@ -256,6 +256,9 @@ function runs.save(run)
   end
   if batch.archive then
     use("resting").follow(run)
+  end
+  if run.more.snapshot_gap or run.more.edition then
+    use("editions").follow(run, runs.is_large(run))
   end
   local watched = run.watchers and run.watchers ~= ""
   local answered = watched and use("watchers").take_answered(run, runs)

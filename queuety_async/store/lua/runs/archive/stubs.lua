@@ -14,7 +14,7 @@ function stubs.keeps(run, field)
   if state_key then
     return run.indexed[state_key]
   end
-  return string.sub(field, 1, #"cause") ~= "cause"
+  return string.sub(field, 1, #"cause") ~= "cause" and field ~= "edits"
 end
 
 -- `runs` is runs.lua, which calls this file.

@@ -169,7 +169,9 @@ end
 -- until one `needs_remains`.
 function transitions.question(run, envelope, ask, verdict)
   local documents, owned = use("documents"), {}
-  local with_state = not runs.is_large(run) or (verdict and verdict.needs_state)
+  local known = verdict and verdict.needs_state
+  local with_state = not runs.is_large(run) or (known and run.new)
+  local stored = not (with_state or run.new) and use("editions").offer(run, known, runs.read)
   local view = runs.view(run, with_state and documents.state(run) or nil)
   for _, candidate in ipairs(ask.candidates or runs.row(run).on[envelope.event]) do
     for _, key in ipairs(contested(run, envelope, candidate) or {}) do
@@ -186,7 +188,7 @@ function transitions.question(run, envelope, ask, verdict)
     view = view, event = envelope.event, payload = documents.whole_payload(run, envelope.payload),
     envelope = envelope.number or 0, numbers = ask.numbers or ask, owned = owned,
     source = ask.source or "", topic = ask.source and topic(run, ask, verdict) or false,
-    remains = remains,
+    stored = stored or false, remains = remains,
   }
 end
 

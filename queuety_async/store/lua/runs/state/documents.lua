@@ -76,35 +76,6 @@ function documents.state(run, public_only, open)
   return assemble(run, flat, run.more.lists or NOTHING, public_only, open)
 end
 
--- The state of a run that has a long list, or else nil. So that no call has to copy such a list,
--- one part stands for its segments but the last: "\0generation count key" (read_segments.lua).
-function documents.with_gaps(run)
-  local lists, long, fields = {}, {}, {}
-  for key, count in pairs(run.more.lists) do
-    long[key] = count > LIMITS.short_list_segments and count or nil
-    lists[key] = long[key] and 2 or count
-  end
-  if not next(long) then
-    return nil
-  end
-  for _, field in ipairs(redis.call("HKEYS", run.key)) do
-    fields[#fields + 1] = not long[string.match(field, '^%d+(".*)') or ""] and field or nil
-  end
-  local flat = {}
-  local function add(field, value)
-    flat[#flat + 1] = field
-    flat[#flat + 1] = value
-  end
-  for position, value in ipairs(use("many").read(run.key, fields)) do
-    add(fields[position], value)
-  end
-  for key, count in pairs(long) do
-    add(1 .. key, "\0" .. (run.more.generation or 0) .. " " .. (count - 1) .. " " .. key)
-    add(2 .. key, redis.call("HGET", run.key, count .. key))
-  end
-  return assemble(run, flat, lists)
-end
-
 -- One value of the state, or nil for a missing key.
 function documents.value(run, key)
   local data, count = use("data"), run.more.lists and run.more.lists[key]
