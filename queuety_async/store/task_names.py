@@ -27,7 +27,12 @@ class Lane(str):
 
     @property
     def needs(self) -> list[str]:
-        return self.split("\t")[1:]
+        return [name for name in self.split("\t")[1:] if name]
+
+    @property
+    def beside(self) -> "Lane":
+        """A short lane that is read in turn with this one, as a stream cannot grow at its start."""
+        return self.needing([*self.needs, ""])
 
     def at(self, priority: int) -> "Lane":
         return lane_of(priority, self.source)

@@ -135,6 +135,7 @@ class Worker:
             self._archiver.waking.ring()
         for ref in hint.revoked:
             self._core.revoke(ref)
+            self._claimer.prefetcher.revoke(ref)
         return None
 
     def _may_claim(self) -> bool:
@@ -233,6 +234,7 @@ class Worker:
 
     async def _drain(self) -> None:
         self._claimer.stopped = True
+        self._claimer.prefetcher.put_back()
         self._core.threads.turn_away_waiters()
         for task in self._core.running:
             task.give_way()

@@ -6,10 +6,12 @@ A batch has the sender's id and a sequence number, and the shard answers a resen
 
 import asyncio
 import contextlib
+import math
 import random
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
+from time import perf_counter
 from typing import Any
 
 import anyio
@@ -39,6 +41,7 @@ from queuety_async.store.transport.batch import FULL, Access, Batch, Call, Opera
 REMEMBERED_SECONDS = 3600
 _MOST_KNOWN_LANES = 512
 _WAIT_MS = 2000
+_FAR_SECONDS = 0.0008
 # A server may refuse a request for its size by closing the connection. One this large is alone in
 # its batch, and is taken to be refused once a server that answers has dropped it this often.
 _LARGE_REQUEST, _DROPS_UNTIL_REFUSED = FULL, 3
@@ -105,6 +108,9 @@ class Transport:
         self.shard = shard
         self.now_ms = 0
         self.rollbacks = 0
+        # The least that a batch has taken, which is the link's own delay.
+        self.round_trip = math.inf
+        self.is_far = False
         self.failing_since: float | None = None
         # Until when each need not be stored again, the soonest first.
         self.stored_definitions: dict[str, int] = {}
@@ -157,7 +163,10 @@ class Transport:
         if wanted and batch.access is Access.ADDS_WORK:
             # WAIT covers only this connection's writes, and "that is a duplicate" would make none.
             calls = [*calls, pack(("command", True, ("EXISTS", self._fixed_keys[0].decode())))]
-        replies: list[Any] = await self.connection.exchange(self.pack(batch, sequence, calls))
+        packed, sent_at = self.pack(batch, sequence, calls), perf_counter()
+        replies: list[Any] = await self.connection.exchange(packed)
+        if (taken := perf_counter() - sent_at) < self.round_trip:
+            self.round_trip, self.is_far = taken, taken > _FAR_SECONDS
         # A worker acts on what it reads, as when it relays an effect; other reads need not wait.
         if wanted and (
             _read_summary(replies[0]).stored

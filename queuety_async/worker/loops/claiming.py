@@ -19,6 +19,7 @@ from queuety_async.store.shard import Shard
 from queuety_async.store.task_names import FRONT, Lane, RunTask, run_task
 from queuety_async.worker.core import WorkerCore
 from queuety_async.worker.loops.floods import Floods
+from queuety_async.worker.loops.prefetching import Prefetcher
 from queuety_async.worker.tasks.action import ActionWork
 from queuety_async.worker.tasks.branch import BranchWork
 from queuety_async.worker.tasks.job import JobWork
@@ -59,13 +60,14 @@ class Claimer:
         self._reserved = 0
         self._scheduled = False
         self.stopped = False
+        self.prefetcher = Prefetcher(core, may_claim)
         self.floods = [Floods(core, each.shard, each.is_reading_ahead) for each in self._sources]
         core.note_parked += (floods.note_parked for floods in self.floods)
 
     @property
     def is_quiet(self) -> bool:
         busy = any(source.claiming or source.ready for source in self._sources)
-        return not (busy or any(floods.known for floods in self.floods))
+        return not (busy or self.prefetcher.waiting or any(floods.known for floods in self.floods))
 
     def leased(self, shard: Shard, token: str, ready_lanes: Iterable[str]) -> None:
         self._sources[shard.number].token = token
@@ -92,7 +94,9 @@ class Claimer:
 
     def _claim(self) -> None:
         self._scheduled, core = False, self._core
-        concurrency = core.settings.concurrency
+        if self.prefetcher.waiting:
+            self.prefetcher.fill_slots()
+        concurrency = core.settings.concurrency + self.prefetcher.room()
         free = concurrency - len(core.running) - self._reserved
         if free <= 0 or self.stopped:
             return
@@ -167,7 +171,7 @@ class Claimer:
         self._claim()
 
     def _start_all(self, source: _Source, claims: list[Claim], slots: int) -> None:
-        core, floods = self._core, self.floods[source.shard.number]
+        floods = self.floods[source.shard.number]
         claimed = [task for claim in claims for task in self._tasks(source.shard, claim, floods)]
         source.read_ahead = 0
         if floods.known:
@@ -177,11 +181,7 @@ class Claimer:
         for task in claimed[slots:]:
             task.hand_back()
         del claimed[slots:]
-        create, clean_context = core.loop.create_task, core.runtime.clean_context.copy
-        for task in claimed:
-            task.runner = create(task.run(), context=clean_context())
-        core.running.update(claimed)
-        core.started += len(claimed)
+        self.prefetcher.take(source.shard, claimed, slots)
 
     def _tasks(self, shard: Shard, claim: Claim, floods: Floods) -> list[Task]:
         core, lane, budgeted = self._core, claim.lane, claim.budgeted

@@ -154,10 +154,14 @@ class Task:
         ):
             self.core.lose_lease(self.token)
 
-    def hand_back(self) -> None:
+    def hand_back(self, lane: Lane | None = None) -> None:
         """For one that was claimed with no slot for it. It keeps its place at the front."""
-        place, front = (self.lane, self.entry, self.ref), self.lane.at(FRONT)
-        tasks.release(self.shard, self.token, *place, "move", front, self.to_resume).cancel()
+        place, lane = (self.lane, self.entry, self.ref), lane or self.lane.at(FRONT)
+        tasks.release(self.shard, self.token, *place, "move", lane, self.to_resume).cancel()
+
+    def put_back(self) -> None:
+        """Likewise, but it does not go before higher priorities."""
+        self.hand_back(self.lane.beside)
 
     async def leave_wait_queues(self) -> None:
         """A task that resumed may be a waiter or have a reservation, and will not use it."""
