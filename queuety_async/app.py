@@ -201,6 +201,7 @@ class Queuety(
 
     @property
     def registered(self) -> Mapping[str, Startable]:
+        """The builders that were given to `register`, by name."""
         return MappingProxyType(self._runtime.builders)
 
     def middleware(self, hook: AnyMiddleware) -> AnyMiddleware:

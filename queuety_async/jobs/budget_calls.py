@@ -101,6 +101,7 @@ class BudgetCalls(Calls):
                 await budgets.serve(shards[0], [n for n in in_use if n.startswith(name[:-1])])
 
     async def delete_budget(self, *, group: str | None = None, queue: str | None = None) -> None:
+        """Remove all the limits of a group or a queue."""
         await self.set_budget(
             group=group, queue=queue, concurrency=None, max_cost_units=None, rate=None
         )
@@ -108,6 +109,7 @@ class BudgetCalls(Calls):
     async def budget_usage(
         self, *, group: str | None = None, queue: str | None = None
     ) -> BudgetUsage:
+        """The limits of a group or a queue, what is in use, and how much work waits."""
         name = _budget_name(group, queue)
         return (await self._usage([name], await self._blocked(name)))[0]
 

@@ -110,6 +110,7 @@ class JobCalls(Calls):
         return Job(self._runtime, handler) if handler else None
 
     def get_job(self, job_id: str) -> JobHandle[Any]:
+        """The handle of a job, in any process. Does no I/O."""
         return JobHandle(self._runtime, job_id)
 
     async def job_status(self, job_id: str) -> JobInfo | None:
@@ -120,6 +121,7 @@ class JobCalls(Calls):
             return None
 
     async def cancel_job(self, job_id: str) -> None:
+        """Remove a waiting job, or cancel a running one on its worker."""
         await control(self._runtime, job_id, "cancel")
 
     async def retry_job(self, job_id: str) -> None:
@@ -165,6 +167,7 @@ class JobCalls(Calls):
         error_class: str | None = None,
         until: datetime | None = None,
     ) -> int:
+        """Enqueue the dead letters that pass the filters again, and return their number."""
         wanted = JobFilter(self._runtime, queue, handler, error_class)
         return await dead_letters.apply_to_all("retry", wanted, until)
 
@@ -177,6 +180,7 @@ class JobCalls(Calls):
         until: datetime | None = None,
         older_than: Duration = 0,
     ) -> int:
+        """Delete the dead letters that pass the filters, and return their number."""
         wanted = JobFilter(self._runtime, queue, handler, error_class)
         age_ms = checks.milliseconds(older_than, "older_than")
         return await dead_letters.apply_to_all("purge", wanted, until, age_ms)

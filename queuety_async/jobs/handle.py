@@ -37,6 +37,7 @@ class JobHandle(Generic[Result]):
         return hash(self.id)
 
     async def info(self) -> JobInfo:
+        """Its status, attempts, error, logs and progress, and what it waits for."""
         return await reading.info(self._runtime, self.id)
 
     async def cancel(self) -> None:

@@ -39,6 +39,8 @@ Returned = TypeVar("Returned")
 
 
 class Job(Immutable, Generic[Parameters, Result]):
+    """A function that a worker runs later, with its options."""
+
     def __init__(
         self,
         runtime: Runtime,
@@ -109,6 +111,7 @@ class Job(Immutable, Generic[Parameters, Result]):
     async def enqueue(
         self, *args: Parameters.args, **kwargs: Parameters.kwargs
     ) -> JobHandle[Result]:
+        """Store one call of the job. The arguments are checked against its annotations."""
         arguments = self._encode(args, kwargs)
         store = self._runtime.store
         with self._runtime.enqueueing(self.name, self.queue, None):

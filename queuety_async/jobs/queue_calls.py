@@ -81,6 +81,7 @@ class QueueCalls(Calls):
         return totals
 
     async def queue_stats(self, queue: str = DEFAULT_QUEUE) -> QueueStats:
+        """How much of the queue's work is pending, running, delayed, parked or dead."""
         totals = await self._totals(checks.name(queue, "the queue"))
         return totals.get(queue, _Totals()).to_stats(queue)
 
@@ -94,6 +95,7 @@ class QueueCalls(Calls):
         await self._set_paused(queue, True)
 
     async def resume_queue(self, queue: str = DEFAULT_QUEUE) -> None:
+        """Let workers claim from a paused queue again."""
         await self._set_paused(queue, False)
 
     async def _set_paused(self, queue: str, paused: bool) -> None:
@@ -119,4 +121,5 @@ class QueueCalls(Calls):
         return await tasks.workers(self._runtime.store.shards[0])
 
     async def server_info(self) -> list[ServerInfo]:
+        """Each Redis node's address, shards and INFO."""
         return await self._runtime.store.servers()

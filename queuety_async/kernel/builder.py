@@ -91,17 +91,21 @@ class Builder(Immutable, ABC):
     def _compile(self, instructions: tuple[Instruction, ...]) -> Definition: ...
 
     def on_queue(self, queue: str) -> Self:
+        """The default queue for its actions or steps."""
         return self._with("queue", checks.name(queue, "the queue", DefinitionError))
 
     def with_priority(self, priority: Priority | str) -> Self:
+        """The default priority for its actions or steps."""
         return self._with(
             "priority", checks.choice(priority, Priority, "priority", DefinitionError)
         )
 
     def max_attempts(self, attempts: int) -> Self:
+        """The default number of attempts for its actions or steps."""
         return self._with("max_attempts", checks.count(attempts, "max_attempts", DefinitionError))
 
     def version(self, version: str) -> Self:
+        """A label by which runs are listed and migrated."""
         return self._with("version", checks.name(version, "the version", DefinitionError))
 
     def keep_for(self, duration: Duration) -> Self:

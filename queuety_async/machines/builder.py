@@ -71,6 +71,8 @@ class OnOptions(TypedDict, total=False):
 
 
 class MachineBuilder(Builder):
+    """Declares a machine. Each call returns a new builder, and describes the latest `state`."""
+
     __slots__ = ()
     _kind = "machine"
 
@@ -289,6 +291,7 @@ class MachineBuilder(Builder):
         return self._with("defer", tuple(_name(event, "a deferred event") for event in events))
 
     def to_mermaid(self) -> str:
+        """The graph, as a Mermaid diagram."""
         return to_mermaid(self.build())
 
     async def send(

@@ -44,6 +44,7 @@ class MachineCalls(Calls):
         return Run(self._runtime, machine_id, "machine")
 
     def machine(self, name: str) -> MachineBuilder:
+        """Begin to declare a machine."""
         return MachineBuilder(self._runtime, checks.name(name, "a machine's name", DefinitionError))
 
     def _declare(self, kind: Kind, source: Any, name: str | None, options: Any) -> Any:
@@ -131,6 +132,7 @@ class MachineCalls(Calls):
         *,
         with_state: bool = True,
     ) -> AsyncGenerator[TimelineEvent | Chunk]:
+        """The machine's events and chunks after a cursor, then live until it ends."""
         return self._machine(machine_id).watch(after, kinds, with_state=with_state)
 
     async def machine_status(self, machine_id: str) -> MachineStatus | None:
@@ -142,6 +144,7 @@ class MachineCalls(Calls):
             return None
 
     async def machine_definition(self, machine_id: str) -> Definition:
+        """The definition that the machine is pinned to."""
         return await self._machine(machine_id).definition()
 
     async def list_machines(
@@ -158,14 +161,17 @@ class MachineCalls(Calls):
         return Page((statuses.to_row(*listed) for listed in page), page.cursor)
 
     async def machine_counts(self) -> list[MachineCount]:
+        """The number of machines for each definition, state and status."""
         return await listing.counts(self._runtime, "machine")
 
     async def machine_timeline(
         self, machine_id: str, limit: int = 100, offset: int = 0, *, with_state: bool = True
     ) -> list[TimelineEvent]:
+        """A page of the machine's events, oldest first."""
         return await self._machine(machine_id).timeline(limit, offset, with_state=with_state)
 
     async def machine_trace(self, machine_id: str, *, with_state: bool = True) -> MachineTrace:
+        """The machine's whole history, in one bundle."""
         return cast(MachineTrace, await self._machine(machine_id).trace(with_state=with_state))
 
     async def machine_state_at(self, machine_id: str, event_id: int) -> dict[str, Any] | None:
@@ -178,9 +184,11 @@ class MachineCalls(Calls):
             return None
 
     async def machine_artifact(self, machine_id: str, key: str) -> Artifact | None:
+        """What the machine stored under that key, or None."""
         return await self._machine(machine_id).artifact(key)
 
     async def machine_artifacts(
         self, machine_id: str, include_content: bool = False
     ) -> list[Artifact]:
+        """All that the machine has stored beside its state."""
         return await self._machine(machine_id).artifacts(include_content)

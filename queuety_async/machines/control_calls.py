@@ -16,23 +16,29 @@ from queuety_async.store.operations import index
 
 class MachineControlCalls(MachineCalls):
     async def cancel_machine(self, machine_id: str, *, if_visit: int | None = None) -> None:
+        """End the machine as cancelled."""
         await self._machine(machine_id).cancel(if_visit=if_visit)
 
     async def pause_machine(self, machine_id: str, *, if_visit: int | None = None) -> None:
+        """Hold the machine's next attempt. One that has started still commits."""
         await self._machine(machine_id).pause(if_visit=if_visit)
 
     async def resume_machine(self, machine_id: str, *, if_visit: int | None = None) -> None:
+        """Let a paused machine go on."""
         await self._machine(machine_id).resume(if_visit=if_visit)
 
     async def retry_machine(self, machine_id: str, *, if_visit: int | None = None) -> None:
+        """Run what failed in the machine again."""
         await self._machine(machine_id).retry(if_visit=if_visit)
 
     async def delete_machine(self, machine_id: str, *, if_visit: int | None = None) -> None:
+        """Remove the machine and its history, and free its key."""
         await self._machine(machine_id).delete(if_visit=if_visit)
 
     async def fork_machine(
         self, machine_id: str, at_event: int | None = None, *, if_visit: int | None = None
     ) -> str:
+        """Start a copy of the machine, and return its id."""
         return await self._machine(machine_id).fork(at_event, if_visit=if_visit)
 
     async def purge_machines(

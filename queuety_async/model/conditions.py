@@ -116,3 +116,4 @@ def states_named(tree: tuple[Any, ...]) -> list[str]:
 
 
 when = When()
+"""Makes conditions, which are guards that run in Redis: `when.payload("approved") == True`."""

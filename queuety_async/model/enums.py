@@ -7,6 +7,8 @@ RunKind: TypeAlias = Literal["machine", "workflow"]
 
 
 class StateMachineStatus(StrEnum):
+    """Where a machine stands. The last three are also the statuses of terminal states."""
+
     RUNNING = "running"
     WAITING_EVENT = "waiting_event"
     PAUSED = "paused"
@@ -21,6 +23,8 @@ ENDED = frozenset(
 
 
 class JobStatus(StrEnum):
+    """Where a job stands. `BURIED` is a dead letter."""
+
     PENDING = "pending"
     PROCESSING = "processing"
     COMPLETED = "completed"
@@ -29,6 +33,8 @@ class JobStatus(StrEnum):
 
 
 class Priority(IntEnum):
+    """The lane of a queue. Higher lanes go first, and lower ones never stop."""
+
     LOW = 0
     NORMAL = 1
     HIGH = 2

@@ -54,6 +54,8 @@ class RunNotFound(NotFound):
 
 
 class MachineNotFound(RunNotFound):
+    """No machine has the id."""
+
     _kind = "machine"
 
     def __init__(self, machine_id: str, message: str | None = None) -> None:
@@ -62,6 +64,8 @@ class MachineNotFound(RunNotFound):
 
 
 class WorkflowNotFound(MachineNotFound):
+    """No workflow has the id."""
+
     _kind = "workflow"
 
     def __init__(self, workflow_id: str, message: str | None = None) -> None:
@@ -70,6 +74,8 @@ class WorkflowNotFound(MachineNotFound):
 
 
 class JobNotFound(NotFound):
+    """No job has the id, or it ended and has expired."""
+
     def __init__(self, job_id: str) -> None:
         super().__init__(
             f"no job has the id {job_id!r}. Completed and cancelled jobs are kept for an hour."

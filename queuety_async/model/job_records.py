@@ -66,6 +66,7 @@ class QueueStats(Returned, frozen=True):
 
     @property
     def pending(self) -> int:
+        """How much work is due and has not started."""
         return sum(self.depth.values()) + self.resumed
 
 
@@ -102,6 +103,8 @@ class BudgetUsage(Returned, frozen=True):
 
 
 class ScheduleInfo(Returned, frozen=True):
+    """A schedule's rule, and when it is next due."""
+
     name: str
     rule: str
     overlap: Overlap
@@ -123,6 +126,7 @@ class WorkerInfo(Returned, frozen=True):
     stuck: dict[str, int] = msgspec.field(default_factory=dict)
 
     def serves(self, queue: str) -> bool:
+        """Whether it takes work from that queue."""
         return self.queues is None or queue in self.queues
 
 

@@ -116,6 +116,8 @@ class Interrupted(Returned, frozen=True):
 
 
 class TimelineEvent(Returned, frozen=True, kw_only=True):
+    """One thing that happened to a machine. `event` is its type."""
+
     id: int
     machine_id: str
     event: str
@@ -170,6 +172,8 @@ class TracedJob(Returned, frozen=True):
 
 
 class MachineTrace(Returned, frozen=True):
+    """A machine's whole history: its events, jobs, logs, artifacts and chunks."""
+
     machine: TracedMachine
     states: list[TracedState]
     events: list[TimelineEvent]
@@ -180,6 +184,8 @@ class MachineTrace(Returned, frozen=True):
 
 
 class Artifact(Returned, frozen=True):
+    """A value that is stored beside a run's state, under a key."""
+
     run_id: str
     key: str
     kind: str

@@ -9,6 +9,8 @@ from queuety_async.model.returned import Returned
 
 
 class WorkflowStatus(StrEnum):
+    """Where a workflow stands."""
+
     RUNNING = "running"
     PAUSED = "paused"
     WAITING_FOR_SIGNAL = "waiting_for_signal"
@@ -47,6 +49,8 @@ class WorkflowState(Returned, frozen=True, kw_only=True):
 
 
 class WorkflowRow(Returned, frozen=True):
+    """A workflow in a listing, without its state."""
+
     id: str
     name: str
     status: WorkflowStatus
@@ -91,6 +95,8 @@ class TracedStep(Returned, frozen=True):
 
 
 class WorkflowTrace(Returned, frozen=True):
+    """A workflow's whole history: its steps, events, jobs, logs, artifacts and signals."""
+
     workflow: TracedWorkflow
     steps: list[TracedStep]
     events: list[WorkflowEvent]

@@ -119,6 +119,7 @@ class WorkflowBuilder(SignalSteps, ChildSteps):
         days: float = 0,
         name: str | None = None,
     ) -> Self:
+        """Wait for the sum of these, on no worker."""
         duration_ms = summed_ms("delay", seconds, minutes, hours, days)
         return self._step("delay", name=name, duration_ms=duration_ms)
 
@@ -145,6 +146,7 @@ class WorkflowBuilder(SignalSteps, ChildSteps):
         condition_class: Any = None,
         max_iterations: int | None = None,
     ) -> Self:
+        """Jump back to an earlier step until a key equals `expected`, or a guard passes."""
         return self._repeat(
             True, target_step, state_key, expected, name, condition_class, max_iterations
         )
@@ -182,4 +184,5 @@ class WorkflowBuilder(SignalSteps, ChildSteps):
         )
 
     def to_mermaid(self) -> str:
+        """The steps, as a Mermaid diagram."""
         return to_mermaid(outline_of(self.build()))

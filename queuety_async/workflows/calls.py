@@ -39,6 +39,7 @@ class WorkflowCalls(Calls):
     """Each call on one workflow is that of a `Run`, for which a machine's id is unknown."""
 
     def workflow(self, name: str) -> WorkflowBuilder:
+        """Begin to declare a workflow."""
         checked = checks.name(name, "a workflow's name", DefinitionError)
         return WorkflowBuilder(self._runtime, checked)
 
@@ -80,6 +81,7 @@ class WorkflowCalls(Calls):
         signal_name: str = APPROVAL,
         **options: Unpack[Sending],
     ) -> Receipt:
+        """Send the signal that `wait_for_approval` and `wait_for_decision` take."""
         return await self.signal(workflow_id, signal_name, data, **options)
 
     async def reject_workflow(
@@ -89,6 +91,7 @@ class WorkflowCalls(Calls):
         signal_name: str = REJECTED,
         **options: Unpack[Sending],
     ) -> Receipt:
+        """Send the signal that `wait_for_decision` takes as a rejection."""
         return await self.signal(workflow_id, signal_name, data, **options)
 
     async def submit_workflow_input(
@@ -98,6 +101,7 @@ class WorkflowCalls(Calls):
         signal_name: str = INPUT,
         **options: Unpack[Sending],
     ) -> Receipt:
+        """Send the signal that `wait_for_input` takes."""
         return await self.signal(workflow_id, signal_name, data, **options)
 
     async def workflow_status(self, workflow_id: str) -> WorkflowState | None:
@@ -132,10 +136,12 @@ class WorkflowCalls(Calls):
         *,
         with_state: bool = True,
     ) -> AsyncGenerator[WorkflowEvent | Chunk]:
+        """The workflow's events and chunks after a cursor, then live until it ends."""
         items = self._workflow(workflow_id).watch(after, kinds, with_state=with_state)
         return cast(AsyncGenerator[WorkflowEvent | Chunk], items)
 
     async def workflow_definition(self, workflow_id: str) -> Definition:
+        """The definition that the workflow is pinned to."""
         return await self._workflow(workflow_id).definition()
 
     async def list_workflows(
@@ -164,10 +170,12 @@ class WorkflowCalls(Calls):
     async def workflow_timeline(
         self, workflow_id: str, limit: int = 100, offset: int = 0, *, with_state: bool = True
     ) -> list[WorkflowEvent]:
+        """A page of the workflow's events, oldest first."""
         events = await self._workflow(workflow_id).timeline(limit, offset, with_state=with_state)
         return cast(list[WorkflowEvent], events)
 
     async def workflow_trace(self, workflow_id: str, *, with_state: bool = True) -> WorkflowTrace:
+        """The workflow's whole history, in one bundle."""
         return cast(WorkflowTrace, await self._workflow(workflow_id).trace(with_state=with_state))
 
     async def workflow_state_at(
@@ -182,18 +190,23 @@ class WorkflowCalls(Calls):
             return None if data is None else await pages.whole(codec.public(data))
 
     async def cancel_workflow(self, workflow_id: str, *, if_visit: int | None = None) -> None:
+        """End the workflow as cancelled."""
         await self._workflow(workflow_id).cancel(if_visit=if_visit)
 
     async def pause_workflow(self, workflow_id: str, *, if_visit: int | None = None) -> None:
+        """Hold the workflow's next attempt. One that has started still commits."""
         await self._workflow(workflow_id).pause(if_visit=if_visit)
 
     async def resume_workflow(self, workflow_id: str, *, if_visit: int | None = None) -> None:
+        """Let a paused workflow go on."""
         await self._workflow(workflow_id).resume(if_visit=if_visit)
 
     async def retry_workflow(self, workflow_id: str, *, if_visit: int | None = None) -> None:
+        """Run what failed in the workflow again."""
         await self._workflow(workflow_id).retry(if_visit=if_visit)
 
     async def delete_workflow(self, workflow_id: str, *, if_visit: int | None = None) -> None:
+        """Remove the workflow and its history, and free its key."""
         await self._workflow(workflow_id).delete(if_visit=if_visit)
 
     async def purge_workflows(
@@ -208,6 +221,7 @@ class WorkflowCalls(Calls):
         return await control.purge(self._runtime, wanted, older_than)
 
     async def fork_workflow(self, workflow_id: str, *, if_visit: int | None = None) -> str:
+        """Start a copy of the workflow, and return its id."""
         return await self._workflow(workflow_id).fork(if_visit=if_visit)
 
     async def rewind_workflow(
@@ -233,11 +247,13 @@ class WorkflowCalls(Calls):
             await artifacts.put(self._runtime, run_id, key, content, kind, metadata)
 
     async def workflow_artifact(self, workflow_id: str, key: str) -> Artifact | None:
+        """What the workflow stored under that key, or None."""
         return await self._workflow(workflow_id).artifact(key)
 
     async def workflow_artifacts(
         self, workflow_id: str, include_content: bool = False
     ) -> list[Artifact]:
+        """All that the workflow has stored beside its state."""
         return await self._workflow(workflow_id).artifacts(include_content)
 
     async def delete_workflow_artifact(self, workflow_id: str, key: str) -> bool:

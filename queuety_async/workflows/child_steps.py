@@ -63,6 +63,7 @@ class ChildSteps(RunSettings):
         name: str | None = None,
         group_key: str | None = "agents",
     ) -> Self:
+        """`start_workflows`, with the keys that `wait_for_agents` reads."""
         return self.start_workflows(
             items_key, builder, result_key, payload_key, inherit_state, name, group_key
         )
@@ -115,6 +116,7 @@ class ChildSteps(RunSettings):
         name: str | None = None,
         **timing: Unpack[Timeout],
     ) -> Self:
+        """Wait for one other workflow to complete."""
         return self.wait_for_workflows(id_or_state_key, "all", result_key, name, **timing)
 
     def wait_for_workflow_group(
@@ -126,6 +128,7 @@ class ChildSteps(RunSettings):
         name: str | None = None,
         **timing: Unpack[Timeout],
     ) -> Self:
+        """Wait for the workflows that were started under that `group_key`."""
         group = checks.name(group_key, "group_key", DefinitionError)
         return self._await(mode, result_key, name, quorum, timing, group_key=group)
 
@@ -138,6 +141,7 @@ class ChildSteps(RunSettings):
         quorum: int | None = None,
         **timing: Unpack[Timeout],
     ) -> Self:
+        """`wait_for_workflows`, for the runs of `start_agents`."""
         return self.wait_for_workflows(workflows, mode, result_key, name, quorum, **timing)
 
     def wait_for_agent_group(
@@ -149,6 +153,7 @@ class ChildSteps(RunSettings):
         name: str | None = None,
         **timing: Unpack[Timeout],
     ) -> Self:
+        """`wait_for_workflow_group`, for the group of `start_agents`."""
         return self.wait_for_workflow_group(group_key, mode, quorum, result_key, name, **timing)
 
 

@@ -71,6 +71,7 @@ class RunSettings(Builder):
         return self._with("deadline_ms", deadline_ms)
 
     def on_deadline(self, handler: Any) -> Self:
+        """Call the handler when `must_complete_within` runs out."""
         return self._with("on_deadline", self._code(handler))
 
     def _guardrail(self, name: str, limit: int) -> Self:
@@ -81,9 +82,11 @@ class RunSettings(Builder):
         return self._guardrail("max_transitions", limit)
 
     def max_for_each_items(self, limit: int) -> Self:
+        """Fail the run if one `for_each` has more items, before any of them runs."""
         return self._guardrail("max_for_each_items", limit)
 
     def max_state_bytes(self, limit: int) -> Self:
+        """Fail the run if its state, as JSON, grows past this."""
         return self._guardrail("max_state_bytes", limit)
 
     def max_cost_units(self, limit: int) -> Self:
@@ -91,4 +94,5 @@ class RunSettings(Builder):
         return self._guardrail("max_cost_units", limit)
 
     def max_started_workflows(self, limit: int) -> Self:
+        """Fail the run if it would start more children than this."""
         return self._guardrail("max_started_workflows", limit)

@@ -80,6 +80,7 @@ class SignalSteps(RunSettings):
         correlation_key: str | None = None,
         **options: Unpack[WaitOptions],
     ) -> Self:
+        """Wait for all of these signals, or for any one."""
         fields = {"name": name, "result_key": result_key, "correlation_key": correlation_key}
         fields |= mode_fields(mode, None, "all", "any")
         return self._wait(several(names, "wait_for_signals()"), match_payload, options, **fields)
@@ -91,6 +92,7 @@ class SignalSteps(RunSettings):
         name: str | None = None,
         **options: Unpack[MatchingWaitOptions],
     ) -> Self:
+        """Wait for `approve_workflow`."""
         return self.wait_for_signal(signal_name, result_key, name, **options)
 
     def wait_for_input(
@@ -100,6 +102,7 @@ class SignalSteps(RunSettings):
         name: str | None = None,
         **options: Unpack[MatchingWaitOptions],
     ) -> Self:
+        """Wait for `submit_workflow_input`."""
         return self.wait_for_signal(signal_name, result_key, name, **options)
 
     def wait_for_decision(

@@ -91,6 +91,7 @@ class RunCalls(Calls):
         return Run(self._runtime, run_id, kind)
 
     async def archive_info(self) -> ArchiveInfo:
+        """Whether this process reaches the archive, its size, and its backlog."""
         return await archive_info(self._runtime.store)
 
     async def import_run(self, bundle: bytes) -> str:

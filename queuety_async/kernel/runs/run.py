@@ -212,6 +212,7 @@ class Run:
         return await self._artifacts(None, include_content)
 
     async def artifact(self, key: str) -> Artifact | None:
+        """What was stored under that key, or None."""
         return next(iter(await self._artifacts(checks.key(key, "an artifact's key"), True)), None)
 
     async def _artifacts(self, only_key: str | None, with_content: bool) -> list[Artifact]:
@@ -265,6 +266,7 @@ class Run:
         await self._control("pause", if_visit)
 
     async def resume(self, *, if_visit: int | None = None) -> None:
+        """Let a paused run go on. Timers that came due meanwhile fire."""
         await self._control("resume", if_visit)
 
     async def retry(self, *, if_visit: int | None = None) -> None:
