@@ -4,7 +4,7 @@ export PYTHON VENV
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint bench chaos matrix dev stubs
+.PHONY: demo test lint docs bench chaos matrix dev stubs
 
 demo:
 	@scripts/setup.sh run
@@ -22,6 +22,12 @@ lint: dev
 
 test: lint
 	$(BIN)/pytest -q -n 3 $(ARGS)
+
+# A warning, such as a link to a missing page or heading, fails the build.
+docs: dev
+	$(BIN)/sphinx-build -q -E -W -c docs/site -d build/doctrees . build/docs
+	cp build/docs/README.html build/docs/index.html
+	@echo "Open build/docs/index.html"
 
 stubs: dev
 	$(BIN)/python scripts/stubs.py

@@ -13,19 +13,28 @@ import queuety_async
 from tests.support.servers import RedisServer
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+
+def blocks_of(page):
+    return re.findall(r"(?ms)^```python\n(.*?)^```", page.read_text())
+
+
 BLOCKS = {
-    f"{page.name}-{number}": code
+    f"{page.name}-{number}": blocks_of(page)[:number]
     for page in PAGES
-    for number, code in enumerate(re.findall(r"(?ms)^```python\n(.*?)^```", page.read_text()), 1)
+    for number in range(1, len(blocks_of(page)) + 1)
 }
 
 
 @pytest.mark.parametrize("block", BLOCKS)
 def test_the_code_runs(block, tmp_path):
-    is_test = re.search(r"(?m)^(async )?def test_", BLOCKS[block])
-    script = tmp_path / ("test_block.py" if is_test else "block.py")
-    script.write_text(BLOCKS[block])
+    # A block whose first line names a file can be imported by those below it.
+    for code in BLOCKS[block]:
+        is_test = re.search(r"(?m)^(async )?def test_", code)
+        named = re.match(r"# (\w+\.py)\n", code)
+        script = tmp_path / (named[1] if named else "test_block.py" if is_test else "block.py")
+        script.write_text(code)
     with RedisServer() as empty:
         finished = subprocess.run(
             [sys.executable, *(["-m", "pytest", "-q"] if is_test else []), script.name],
