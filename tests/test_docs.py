@@ -53,6 +53,16 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
+def test_every_public_call_has_a_docstring_for_the_reference():
+    public = {name: getattr(queuety_async, name) for name in queuety_async.__all__}
+    for name, holder in list(public.items()):
+        if inspect.isclass(holder) and not issubclass(holder, Exception):
+            calls = inspect.getmembers(holder, inspect.isfunction)
+            public |= {f"{name}.{call}": code for call, code in calls if not call.startswith("_")}
+    documented = (name for name, code in public.items() if not callable(code) or code.__doc__)
+    assert set(public) - set(documented) == set()
+
+
 def test_the_api_page_has_every_public_name():
     holders = (
         "Queuety",

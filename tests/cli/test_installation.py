@@ -147,7 +147,7 @@ def test_the_advice_for_a_missing_extra_installs_it(repository, tmp_path):
 def test_nothing_tells_users_to_install_the_package_by_name():
     texts = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
     texts += [*ROOT.glob("queuety_async/**/*.py"), *ROOT.glob("examples/**/*.py")]
-    by_name = re.compile(r"""(pip install|uv add) ['"]?queuety""")
+    by_name = re.compile(r"""(pip install|uv add) ['"]?queuety(?!\S* @ git)""")
     assert [path.name for path in texts if by_name.search(path.read_text())] == []
 
 
