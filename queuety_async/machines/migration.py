@@ -2,7 +2,7 @@
 
 import inspect
 import itertools
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from msgspec.structs import replace
@@ -99,21 +99,27 @@ class Migrator:
         leaves = statuses.active_states(view, old)
         # Where several become one, that goes on from the first.
         carried = {new: leaf for leaf in reversed(leaves) for new in self._renamed(leaf)}
-        for name in carried:
-            state = self.to.by_name.get(name)
-            if state is None:
-                hint = checks.near_match(name, self.to.by_name)
-                why = f"the new definition has no state {name!r}.{hint} Use states="
-                raise self._error(view, why)
-            if state.terminal or state.history:
-                raise self._error(view, f"{name!r} is {kind_of(state)} in the new definition")
+        if problem := self._misfit(carried) if carried else "states= leaves it in no state":
+            raise self._error(view, problem)
         tree = self.to.tree
-        for one, other in itertools.combinations(carried, 2):
-            if not (tree.are_orthogonal(one, other) or tree.holder((one, other)) in (one, other)):
-                raise self._error(view, f"{one!r} and {other!r} cannot both be active. Use states=")
         holders = {name for new in carried for name in tree.path(new)}
         kept = {new: name for name in view.active for new in self._renamed(name) if new in holders}
         return kept | carried
+
+    def _misfit(self, names: Collection[str]) -> str | None:
+        """Why a machine could not be in all of these states of the new definition."""
+        for name in names:
+            state = self.to.by_name.get(name)
+            if state is None:
+                hint = checks.near_match(name, self.to.by_name)
+                return f"the new definition has no state {name!r}.{hint} Use states="
+            if state.terminal or state.history:
+                return f"{name!r} is {kind_of(state)} in the new definition"
+        tree = self.to.tree
+        for one, other in itertools.combinations(names, 2):
+            if not (tree.are_orthogonal(one, other) or tree.holder((one, other)) in (one, other)):
+                return f"{one!r} and {other!r} cannot both be active. Use states="
+        return None
 
     async def _plan(self, view: RunView, old: Definition) -> Migration:
         carried, states = self._carried(view, old), self.to.by_name
@@ -135,20 +141,33 @@ class Migrator:
         )
 
     async def _history(self, view: RunView, old: Definition) -> dict[str, list[str]]:
-        """A history state forgets what it could not lead to in the new definition."""
+        """What a machine would come back to must fit, as its active states must."""
         if not any(state.history for state in old.states):
             return {}
         past = await (await History.open(self.runtime, view.id, view.events)).replayed()
-        history, tree = {}, self.to.tree
+        history = {}
         for name, remembered in past.chart.history.items() if past.chart else ():
-            state = self.to.by_name.get(self._renamed(name)[0])
-            targets = self._renamed(tuple(remembered))
-            if state and state.history and state.parent:
-                inside = {*tree.within(state.parent)} - {state.parent}
-                pairs = itertools.combinations(targets, 2)
-                if inside.issuperset(targets) and all(tree.are_orthogonal(*two) for two in pairs):
-                    history[state.name] = list(targets)
+            targets = [*dict.fromkeys(self._renamed(tuple(remembered)))]
+            # While its parent is active, the next exit replaces what it remembers.
+            matters = old.by_name[name].parent not in view.active
+            for state in self._histories_for(old.by_name[name]):
+                inside = {*self.to.tree.within(state.parent or "")} - {state.parent}
+                problem = self._misfit(targets)
+                if not problem and (outside := [each for each in targets if each not in inside]):
+                    problem = f"{outside[0]!r} is no longer in {state.parent!r}. Use states="
+                if problem and matters:
+                    listed = checks.listed(remembered)
+                    raise self._error(view, f"{name!r} remembers {listed}, but {problem}")
+                if targets and not problem:
+                    history[state.name] = targets
         return history
+
+    def _histories_for(self, old: State) -> list[State]:
+        """The new history state of that name, or else those of that depth in its parent."""
+        histories, parents = [s for s in self.to.states if s.history], self._renamed(old.parent)
+        return [each for each in histories if each.name in self._renamed(old.name)] or [
+            each for each in histories if each.parent in parents and each.history == old.history
+        ]
 
     async def _changes(self, view: RunView) -> Changes:
         if self.transform is None:

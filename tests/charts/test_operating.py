@@ -174,3 +174,45 @@ async def test_mermaid_draws_states_inside_their_parents(app):
         '    state "shipping" as s4',
     ]
     assert "s8 --> s7: release" in lines
+
+
+def without_shipping(app, paid):
+    builder = app.machine("order").state("active").state("unpaid", parent="active")
+    builder = builder.state(paid, parent="active").state("back", parent="active", history="deep")
+    return builder.state("on_hold").on("release", "back")
+
+
+async def test_a_migration_does_not_forget_where_a_machine_would_come_back_to(app):
+    held = await after(app, order(app), "pay", "hold")
+    new = without_shipping(app, "settled")
+    with pytest.raises(MigrationError, match=r"'resume' remembers .* no state 'paid'"):
+        await app.migrate_machine(held.id, new)
+    with pytest.raises(MigrationError, match="no state 'waiting'"):
+        await app.migrate_machine(held.id, new, {"paid": "settled"})
+    await app.migrate_machine(held.id, new, {"paid": "settled", "waiting": []})
+    assert (await held.call("release")).active_states == ["settled"]
+
+
+async def test_history_can_be_dropped_and_does_not_hinder_a_machine_that_is_back(app):
+    held = await after(app, order(app), "pay", "hold")
+    back = await after(app, order(app), "hold", "release", "ship")
+    new = without_shipping(app, "paid")
+    await app.migrate_machine(held.id, new, {"paid": [], "waiting": [], "resume": []})
+    assert (await held.call("release")).active_states == ["unpaid"]
+    with pytest.raises(MigrationError, match="in no state"):
+        await app.migrate_machine(back.id, new, {"unpaid": [], "shipped": []})
+    await app.migrate_machine(back.id, new, {"shipped": []})
+    assert (await back.status()).active_states == ["unpaid"]
+
+
+async def test_erasing_a_chart_runs_the_exit_jobs_of_its_active_states(h):
+    revoked = []
+
+    @h.app.job
+    async def revoke(seat: int):
+        revoked.append(seat)
+
+    seated = h.app.machine("seat").state("taken").on_exit(revoke)
+    await (await after(h.app, seated, state={"seat": 7})).delete(cascade=True)
+    await h.drain()
+    assert revoked == [7]

@@ -25,7 +25,8 @@ end
 -- For a chart's transition or cancellation that is about to be noted. Returns the job's id.
 function filled_jobs.on_the_way(run, job)
   run.filled = (run.filled or 0) + 1
-  local id = run.id .. ".t" .. run.events .. "." .. run.filled
+  -- The clean-up that erasing sets off must outlive it, as the jobs of an ending do.
+  local id = run.id .. (run.erased and ".et" or ".t") .. run.events .. "." .. run.filled
   filled_jobs.enqueue(run, job, id, {})
   return id
 end
