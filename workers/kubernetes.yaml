@@ -25,7 +25,7 @@ spec:
       automountServiceAccountToken: false
       containers:
         - name: worker
-          image: queuety-worker:0.1.0
+          image: queuety-worker:0.2.0
           command: [queuety, worker, "main:app"]
           args: [--grace, "25", --health-host, 0.0.0.0, --health-port, "8378", --metrics]
           env:
