@@ -38,6 +38,7 @@ def chaos(*arguments):
     return code, report
 
 
+@pytest.mark.timeout(300)
 def test_a_short_run_has_no_violation():
     # The hangs that are left out take the longest, and tests/cli/test_supervision.py has them.
     faults = (

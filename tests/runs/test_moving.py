@@ -195,3 +195,19 @@ async def test_a_bad_bundle_is_refused_by_its_cause(source, monkeypatch):
     monkeypatch.setattr("queuety_async.model.limits.BUNDLE_BYTES", 100)
     with pytest.raises(LimitExceeded, match="at most"):
         await source.load(good)
+
+
+@pytest.mark.parametrize("is_sync", [True, False])
+async def test_a_run_that_is_deleted_and_imported_again_runs_its_queued_action(source, is_sync):
+    async def slowly():
+        await asyncio.sleep(0.1)
+        return "done"
+
+    action = source.app.action(name="work")((lambda: "done") if is_sync else slowly)
+    machine = source.app.machine("m").state("a").action(action).on("done", "b")
+    run = source.app.get_run(await machine.state("b", "completed").dispatch())
+    bundle = await run.export()
+    await run.delete()
+    await source.drain()
+    await source.load(bundle)
+    assert (await run.wait(timeout=10)).status == "completed"

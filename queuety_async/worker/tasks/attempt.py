@@ -45,6 +45,7 @@ class Work(Fallible):
     asks_to_start = is_exclusive = False
     _began_ns = _mark = 0
     _stopped: Literal["timeout", "revoked", "handed back"] | None = None
+    _was_revoked_earlier = False
     _timer: asyncio.TimerHandle | None = None
     _thread: ThreadCall | None = None
 
@@ -193,6 +194,10 @@ class Work(Fallible):
             return None
         if self.runner.cancelling():
             await self._absorb_cancellation()
+        if self._was_revoked_earlier and await self.is_wanted():
+            # The ref is in use again: its run was deleted, and then imported.
+            self.core.revoked.pop(self.revoked_as, None)
+            self._stopped = "handed back"
         if self._stopped == "revoked":
             return await self.drop()
         if self._stopped == "handed back":
@@ -260,7 +265,7 @@ class Work(Fallible):
 
     def _in_thread(self, arguments: dict[str, Any], ctx: Context | None) -> Any:
         if self.revoked_as in self.core.revoked:
-            self._stopped = "revoked"
+            self._stopped, self._was_revoked_earlier = "revoked", True
             raise AttemptStopped(f"{self.handler.title} was cancelled before it had a thread.")
         self._began_ns, marks = perf_counter_ns(), self.core.marks
         place = marks.add(self.ref, self.timeout, self.on_trial, get_native_id()) if marks else 0
@@ -286,6 +291,7 @@ class Work(Fallible):
             left = self.timeout - self.elapsed_us() / 1e6
             self._timer = self.core.loop.call_later(left, self.stop, "timeout")
             if self.revoked_as in self.core.revoked:
+                self._was_revoked_earlier = True
                 self.stop("revoked")
 
     def stop(self, reason: Literal["timeout", "revoked"]) -> None:
