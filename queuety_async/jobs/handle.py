@@ -25,7 +25,7 @@ class JobHandle(Generic[Result]):
 
     def __init__(self, runtime: Runtime, job_id: str) -> None:
         self._runtime = runtime
-        self.id = job_id
+        self.id = job_id  #: What `app.get_job` takes.
 
     def __repr__(self) -> str:
         return f"JobHandle({self.id!r})"

@@ -66,12 +66,7 @@ class Writer(Protocol):
 
 
 class Context(Generic[Deps]):
-    """`kind` is "action", "guard", "update" or "job". A job's `run_id` is its id, its `visit` 0.
-
-    `interrupted` is what an action had done, if this transition or the last one cut it off.
-
-    Annotate it as `Context[YourDeps]` to give `deps` a type.
-    """
+    """One attempt of a handler. Annotate it as `Context[YourDeps]` to give `deps` a type."""
 
     _is_batched = False
 
@@ -91,16 +86,18 @@ class Context(Generic[Deps]):
         definition: Definition | None = None,
         interrupted: Interrupted | None = None,
     ) -> None:
-        self.kind = kind
-        self.handler = handler
-        self.run_id = run_id
-        self.queue = queue
-        self.visit = visit
-        self.attempt = attempt
+        self.kind = kind  #: "action", "guard", "update" or "job".
+        self.handler = handler  #: The handler's registered name.
+        self.run_id = run_id  #: The id of the machine, workflow or job.
+        self.queue = queue  #: The queue that the work came from.
+        self.visit = visit  #: The run's count of state entries; 0 in a job.
+        self.attempt = attempt  #: Counts from 1 in each visit or job.
+        #: The same in each attempt. Pass it to outside services.
         self.idempotency_key = idempotency_key
         self.carrier = carrier
+        #: What an action had done, if this transition or the last one cut it off.
         self.interrupted = interrupted
-        self.deps: Deps = runtime.deps
+        self.deps: Deps = runtime.deps  #: What the app's `lifespan` yielded.
         self._runtime = runtime
         self._store = runtime.store
         self._writer = writer

@@ -53,8 +53,8 @@ class Run:
     def __init__(self, runtime: Runtime, run_id: str, kind: RunKind | None = None) -> None:
         self._runtime = runtime
         self._not_found = _NOT_FOUND[kind]
-        self.id = run_id
-        self.kind = kind
+        self.id = run_id  #: What `dispatch` returned.
+        self.kind = kind  #: The kind that `get_run` was told to insist on, or None.
 
     def __repr__(self) -> str:
         return f"Run({self.id!r})"
