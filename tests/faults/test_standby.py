@@ -73,7 +73,7 @@ def test_a_node_that_is_away_holds_up_no_other_renewal(server):
 
 async def test_heartbeats_do_not_wait_behind_a_handlers_own_calls(server, proxy, namespace):
     app = Queuety(proxy.url, namespace=namespace, shards=1)
-    remind = app.job(name="remind")(lambda: None).with_options(delay=3600)
+    remind = app.job(name="remind")(lambda: None).with_options(delay=3600, unique=True)
 
     @app.job
     async def campaign():
