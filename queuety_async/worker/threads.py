@@ -27,15 +27,10 @@ class ThreadCall:
         self.error: BaseException | None = None
         self._waiter: asyncio.Future[None] | None = None
 
-    async def wait(self) -> None:
-        """If this is cancelled, a call that has started goes on."""
-        if not self.is_done:
-            self._waiter = asyncio.get_running_loop().create_future()
-            try:
-                await self._waiter
-            except asyncio.CancelledError:
-                self.withdraw()
-                raise
+    def ended(self, loop: asyncio.AbstractEventLoop) -> asyncio.Future[None]:
+        """For a call that is not done. A new future each time, since a cancel spoils one."""
+        self._waiter = loop.create_future()
+        return self._waiter
 
     def withdraw(self) -> bool:
         try:
@@ -73,12 +68,16 @@ class Threads:
     def waiting(self) -> int:
         return len(self._waiting) + max(0, self._turns - self._count)
 
-    async def take_turn(self, punctual: bool) -> bool:
-        """False if the worker is stopping. Otherwise `end_turn` must follow."""
+    def take_turn(self, punctual: bool) -> bool:
+        """If not now, `wait_for_turn` must follow. A turn ends with `end_turn`."""
         self._punctual += punctual
         if not self._punctual or (self._turns < self._count and not self._waiting):
             self._turns += 1
             return True
+        return False
+
+    async def wait_for_turn(self, punctual: bool) -> bool:
+        """False if the worker is stopping."""
         turn: asyncio.Future[bool] = self._loop.create_future()
         self._waiting.append(turn)
         try:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextvars
-import inspect
 from collections.abc import Mapping
 from functools import partial
 from threading import get_native_id
@@ -123,7 +122,9 @@ class Work(Fallible):
         # The thread comes first, so that no budget is spent on waiting for one.
         needs_thread, admitted = not self.handler.is_async, False
         punctual = needs_thread and bool(self.needs or self.asks_to_start)
-        if needs_thread and not await self.core.threads.take_turn(punctual):
+        threads = self.core.threads
+        must_wait = needs_thread and not threads.take_turn(punctual)
+        if must_wait and not await threads.wait_for_turn(punctual):
             return await self.let_go("move", self.lane.at(FRONT))
         try:
             if self.needs:
@@ -141,10 +142,10 @@ class Work(Fallible):
             try:
                 if self._thread and not self._thread.is_done:
                     # A thread cannot be cancelled, so it keeps its slot and budgets to its end.
-                    await self._thread.wait()
+                    await self._thread.ended(self.core.loop)
             finally:
                 if needs_thread:
-                    self.core.threads.end_turn(punctual)
+                    threads.end_turn(punctual)
             if admitted:
                 admission.release(
                     self, self.needs, self.outputs.corrections if self.outputs else {}
@@ -254,14 +255,16 @@ class Work(Fallible):
         self._thread = thread = self.core.threads.submit(run)
         while not thread.is_done:
             try:
-                await thread.wait()
+                await thread.ended(self.core.loop)
             except asyncio.CancelledError:
+                thread.withdraw()
                 if self.abandoned or not (self.is_exclusive and self._stopped):
                     raise
-        if thread.error:
+        if thread.error is not None:
             raise thread.error
         # A sync decorator around an async function returns its coroutine.
-        return await thread.result if inspect.isawaitable(thread.result) else thread.result
+        result = thread.result
+        return await result if hasattr(type(result), "__await__") else result
 
     def _in_thread(self, arguments: dict[str, Any], ctx: Context | None) -> Any:
         if self.revoked_as in self.core.revoked:
