@@ -90,7 +90,7 @@ async def test_a_cost_by_group_charges_each_bucket_its_own(h, recorded, started)
     for name in range(3):
         await start(name)
     await h.drain()
-    requests, tokens = await h.app.list_budgets()
+    tokens, requests = await h.app.list_budgets()
     assert started == [0, 1]
     assert (int(requests.tokens), int(tokens.tokens), tokens.waiting) == (8, 1000, 1)
 
