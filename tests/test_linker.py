@@ -47,6 +47,11 @@ def test_positions_come_from_the_struct(lua):
     [
         ({"a": "return wire.Began{ attempt = 1 }"}, ValueError, "a.lua.*needs.*ago_ms"),
         ({"a": "return wire.Begun{ attempt = 1 }"}, ValueError, "a.lua.*Begun"),
+        (
+            {"a": "return wire.Detail{ attempts = 1, duration_us = 1, result = 1 }"},
+            ValueError,
+            "Detail.duration_us may be nil",
+        ),
         ({"a": "return keys.nothing"}, ValueError, "a.lua.*keys.nothing"),
         ({"a": "return run.more.nothing"}, ValueError, "a.lua.*more.nothing"),
         ({"a": 'return use("b")'}, ValueError, "no Lua file named b.lua"),

@@ -19,7 +19,7 @@ import re
 from functools import cache
 from graphlib import TopologicalSorter
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import msgspec
 
@@ -90,6 +90,10 @@ def _array(found: re.Match[str]) -> str:
     names = [each.name for each in fields[: max(len(given), sum(f.required for f in fields))]]
     if given.keys() != set(names):
         raise KeyError(f"wire.{found[1]} needs {names}, and has {list(given)}")
+    for each in fields[: len(names)][:-1]:
+        # With a third member, the type has something that Lua can give in place of nil.
+        if get_args(each.type)[1:] == (type(None),):
+            raise KeyError(f"{found[1]}.{each.name} may be nil, which ends an array: put it last")
     tag = [json.dumps(tag)] if (tag := struct.__struct_config__.tag) else []
     array = "{" + ", ".join(tag + [given[name] for name in names]) + "}"
     return array[:-1] + "\n" * (found[0].count("\n") - array.count("\n")) + "}"

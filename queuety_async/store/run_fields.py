@@ -5,7 +5,8 @@ This is the only list of them: the linker refuses a field that is not here, and 
 """
 
 # A visit ends only by entering a state. A run that fails or is cancelled stays in its visit, so a
-# field that must not outlive the run needs RUN too.
+# field that must not outlive the run needs RUN too. A chart has several visits at once, so VISIT
+# clears nothing of it, and ATTEMPT and ACTION only the `more` of that action.
 ATTEMPT, ACTION, VISIT, RUN = "attempt_ends", "action_ends", "visit_ends", "run_ends"
 # A retry, a rewind, or a turn into the states that tidy up.
 RESTART = "restarts"
