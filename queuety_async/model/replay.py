@@ -125,7 +125,7 @@ class Replay:
             self.cause, self.cause_payload = event, payload
         for name in move.exited:
             del chart.visits[name]
-        for name in move.stopped:
+        for name in (*move.exited, *move.stopped):
             chart.causes.pop(name, None)
         for name in move.entered:
             chart.visits[name] = self.visit = self.visit + 1

@@ -121,7 +121,8 @@ class Model:
         stopped = {state for each in transitions for state in self.stops(each)}
         self.busy = [state for state in self.busy if state not in stopped]
         for state in self.exit_set(transitions):
-            del self.visits[state]
+            has_rested = (state, self.visits.pop(state)) not in self.fresh
+            self.waited.update([state] * (has_rested and not (state.children or state.queue)))
         self.timers = [timer for timer in self.timers if timer[1] in self.visits]
         self.log += [each.source.name for each in transitions if each.logs]
         for each, entered in zip(transitions, self.enter(transitions), strict=True):
@@ -306,6 +307,9 @@ class Model:
     def read_mail(self):
         def is_wanted(letter):
             candidates = self.candidates(letter[0])
+            first = self.select(letter[0], bool)
+            if not any(each.guard for each in first):
+                candidates = self.without_conflicts(first)
             if candidates:
                 return not any(map(self.disturbed, candidates))
             return not self.may_come(letter[0])

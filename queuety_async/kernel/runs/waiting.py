@@ -181,7 +181,7 @@ class _Consequences:
         if isinstance(note, notes.InState):
             move = note.note.move if isinstance(note.note, notes.Transitioned) else None
             if move:
-                self.is_its_step |= note.state in self.states or bool(self.states & {*move.stopped})
+                self.is_its_step |= bool(self.states & {note.state, *move.exited, *move.stopped})
                 self.states.update(move.entered if self.is_its_step else ())
             elif isinstance(note.note, notes.Completed) and note.state in self.states:
                 self.is_its_step = True

@@ -88,6 +88,10 @@ local function as_chart(run, plan, visits)
     end
     problem = problem or arm(run, carried, old or {}, name)
   end
+  -- A failed run does not settle in this commit, which alone knows what it wrote.
+  if runs.row(run).moment_keys then
+    visit_timers.follow(run, run.visit)
+  end
   more.unsettled.since, run.status = run.visit, status == "failed" and status or run.status
   return problem
 end

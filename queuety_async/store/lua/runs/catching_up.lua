@@ -68,6 +68,7 @@ local function take_envelope(run, envelope, verdict)
   local mailbox = use("mailbox")
   -- Out of the mailbox first: if it ends the run, what is still in there is rejected.
   mailbox.unlink(run, envelope.queue, envelope)
+  run.fired = nil
   local outcome, reason, detail = use("routing").route(run, envelope, verdict)
   if outcome == "question" then
     mailbox.link(run, envelope.queue, envelope)

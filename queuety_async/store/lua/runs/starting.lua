@@ -15,7 +15,6 @@ local function enter_chart(run, start)
       microsteps.owe_action(run, name, cmsgpack.pack(cause[1], cause[2], start.carrier or ""))
     end
   end
-  run.cause.carrier = start.carrier
 end
 
 return function(id, start)
@@ -47,7 +46,8 @@ return function(id, start)
   end
   if runs.row(run).path then
     enter_chart(run, start)
-  elseif start.cause or start.carrier then
+  end
+  if start.cause or start.carrier then
     run.writes.cause =
       cmsgpack.pack(start.cause or "", start.cause_payload or {}, start.carrier or "")
   end

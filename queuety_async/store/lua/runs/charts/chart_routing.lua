@@ -40,14 +40,26 @@ local function may_come(run, event)
   end
 end
 
--- Whether a queued event can be dealt with now.
+local function unasked()
+  return "held"
+end
+
+-- Whether a queued event can be dealt with now, whatever the guards would say.
 function chart_routing.wants(run, event)
-  if any_leaf_has(run, "sources", event) then
-    return not selection.find(run, event, function(candidate)
-      return disturbs(run, candidate)
-    end)
+  if not any_leaf_has(run, "sources", event) then
+    return not (chart_routing.defers(run, event) or may_come(run, event))
   end
-  return not (chart_routing.defers(run, event) or may_come(run, event))
+  local choices = run.more.actions and selection.select(run, nil, event, nil, unasked)
+  for _, choice in ipairs(choices or NONE) do
+    if choice.transition.guarded then
+      return not selection.find(run, event, function(candidate)
+        return disturbs(run, candidate)
+      end)
+    elseif disturbs(run, choice.transition) then
+      return false
+    end
+  end
+  return true
 end
 
 -- Whether a state that the transition would leave or act in was entered after that visit.
@@ -133,6 +145,18 @@ local function postpone()
   return "postpone"
 end
 
+-- Whether an interrupt would leave behind an `always` that has yet to hear of the event before it.
+local function cuts_in(run, event)
+  return run.more.unsettled and selection.find(run, event, function(candidate)
+    for _, leaf in ipairs(candidate.interrupt and configuration.leaves(run) or NONE) do
+      local is_left = candidate.targets and configuration.is_in_domain(leaf.path, candidate)
+      if leaf.sources[""] and not is_left then
+        return true
+      end
+    end
+  end)
+end
+
 local function try(run, envelope, verdict, mark)
   local event = envelope.event
   local choices, outcome, reason, detail = selection.select(run, envelope, event, verdict,
@@ -165,8 +189,10 @@ local function route(run, envelope, verdict, mark)
   elseif not envelope.queued and (more.paused or more.blocked or more.unsettled) then
     if not (envelope.child or rows.takers(run.definition, event)) then
       return "rejected", "no_transition", ""
+    elseif more.paused or cuts_in(run, event) then
+      return "postpone"
     end
-    return (more.paused and postpone or try_interrupts)(run, envelope, verdict, false, postpone)
+    return try_interrupts(run, envelope, verdict, false, postpone)
   elseif is_taken then
     return try(run, envelope, verdict, mark)
   end

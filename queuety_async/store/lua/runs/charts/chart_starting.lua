@@ -7,7 +7,7 @@ return function(run, targets, history, stamp)
   local way_in = { depth = 0, targets = targets or configuration.row(run, "").initial }
   run.leaf_rows, run.more.leaves, run.more.trails, run.more.history = nil, {}, {}, history
   local entries = configuration.entries(run, way_in)
-  microsteps.unsettle(run, { event = "", payload = {} })
+  microsteps.unsettle(run)
   configuration.replace(run, way_in, entries, stamp)
   return entries
 end

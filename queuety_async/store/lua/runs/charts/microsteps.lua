@@ -25,8 +25,12 @@ function microsteps.first_cut(run, transition)
   end
 end
 
--- Say that the run has changed, so that its eventless transitions must be tried.
+-- Say that the run has changed, so that its eventless transitions must be tried. With no `cause`,
+-- that is the stored one.
 function microsteps.unsettle(run, cause)
+  if run.more.unsettled and not run.cause then
+    run.writes.cause = false
+  end
   run.more.unsettled = run.more.unsettled or { steps = 0, since = run.visit }
   run.status, run.cause, run.rev = "running", cause, run.rev + 1
 end
@@ -60,6 +64,17 @@ local function stop_actions(run, envelope, transition)
     end)
   end
   return stopped
+end
+
+-- A region may have waited although the run has not (see `lifecycle.is_early`).
+local function mark_waited(run, exits)
+  for _, name in ipairs(exits) do
+    local row = row_of(run, name)
+    local is_unmarked = not (row.initial or row.action or lifecycle.has_waited_in(run, row.number))
+    if is_unmarked and configuration.entry(run, name) <= run.more.unsettled.since then
+      lifecycle.mark_waited(run, row.number)
+    end
+  end
 end
 
 local function move(run, envelope, choice, is_last)
@@ -97,11 +112,15 @@ end
 
 -- An `eventless` envelope only names the step, and the cause stays what it was.
 function microsteps.take(run, envelope, choices)
+  local was_running = run.status == "running"
   microsteps.unsettle(run, envelope.eventless and run.cause or envelope)
   for position = #choices, 1, -1 do
     local choice = choices[position]
     local transition = choice.transition
     choice.exits = transition.targets and configuration.exits(run, transition) or NONE
+    if was_running then
+      mark_waited(run, choice.exits)
+    end
     choice.stopped = stop_actions(run, envelope, transition)
     choice.jobs = lifecycle.leave(run, choice.exits)
   end

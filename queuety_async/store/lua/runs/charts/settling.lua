@@ -34,9 +34,17 @@ local function first_done(run)
 end
 
 local function kept_cause(run)
-  local event, payload, carrier, remains = cmsgpack.unpack(use("data").stored(run, "cause") or "")
-  run.writes.cause = false
+  local packed = use("data").stored(run, "cause")
+  if packed then
+    run.writes.cause = false
+  end
+  local event, payload, carrier, remains = cmsgpack.unpack(packed or "")
   return { event = event or "", payload = payload or {}, carrier = carrier, remains = remains }
+end
+
+-- For a step that a verdict or a retry will go on with.
+local function keep_cause(run)
+  run.writes.cause, run.cause = lifecycle.packed_cause(run.cause), nil
 end
 
 -- Returns a problem, if a timer cannot be set.
@@ -85,10 +93,11 @@ return function(run, verdict)
   while not (problem or runs.has_ended(run)) do
     local chosen, cause, ask, detail = select_always(run, verdict)
     if not chosen and type(ask) == "table" then
-      run.writes.cause = lifecycle.packed_cause(run.cause)
+      keep_cause(run)
       return cause, ask
     elseif not chosen then
-      return lifecycle.refuse(run, "the guard of always() raised " .. detail)
+      problem = "the guard of always() raised " .. detail
+      break
     end
     local envelope = chosen[1] and ALWAYS or DONE
     chosen = chosen[1] and chosen or any_leaf_has(run, "final") and first_done(run) or NONE
@@ -106,6 +115,7 @@ return function(run, verdict)
     end
   end
   if problem then
+    keep_cause(run)
     lifecycle.refuse(run, problem)
   end
 end
