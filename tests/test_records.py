@@ -68,6 +68,7 @@ async def test_each_call_returns_the_exported_type_with_fields_as_declared(h):
         q.BudgetUsage: await app.budget_usage(group="printer"),
         q.HandlerStats: (await app.handler_stats())[0],
         q.JobInfo: await job.info(),
+        q.LeafCount: (await app.leaf_counts())[0],
         q.MachineCount: (await app.machine_counts())[0],
         q.MachineRow: (await app.list_machines())[0],
         q.MachineStatus: await app.machine_status(machine_id),

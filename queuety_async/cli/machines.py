@@ -12,7 +12,7 @@ from queuety_async.cli.kind_commands import KindCommands, registered
 from queuety_async.cli.paging import page_options, show_pages
 from queuety_async.cli.run_commands import run_id_argument, timeout_option
 from queuety_async.cli.run_filters import listing_options, run_columns, show_listing
-from queuety_async.cli.run_output import show_outcome
+from queuety_async.cli.run_output import active_states, show_outcome
 from queuety_async.kernel.partly import Partly
 from queuety_async.machines.builder import MachineBuilder
 from queuety_async.model.enums import ENDED, StateMachineStatus
@@ -49,7 +49,7 @@ async def list_(app: Queuety, **options: Any) -> None:
     columns = run_columns(
         name="name",
         status="status",
-        state="current_state",
+        state=active_states,
         version="definition_version",
         updated="updated_at",
     )
@@ -57,9 +57,18 @@ async def list_(app: Queuety, **options: Any) -> None:
 
 
 @machines.command()
+@click.option("--leaves", is_flag=True, help="Count live machines in each region of a chart.")
 @app_command
-async def counts(app: Queuety) -> None:
+async def counts(app: Queuety, leaves: bool) -> None:
     """Count the machines in each state."""
+    if leaves:
+        by_leaf = {
+            "name": "name",
+            "version": "definition_version",
+            "state": "state",
+            "count": "count",
+        }
+        return output.show_table(await app.leaf_counts(), by_leaf)
     columns = {
         "name": "name",
         "version": "definition_version",
@@ -67,7 +76,7 @@ async def counts(app: Queuety) -> None:
         "status": "status",
         "count": "count",
     }
-    output.show_table(await app.machine_counts(), columns)
+    return output.show_table(await app.machine_counts(), columns)
 
 
 @machines.command()

@@ -49,7 +49,7 @@ def listing_options(function: Function) -> Function:
     return function
 
 
-def run_columns(**own: str) -> output.Columns:
+def run_columns(**own: str | Callable[[Any], object]) -> output.Columns:
     """Commands that read a listing take its first two columns (`targets.py`)."""
     return {"id": "id", "visit": "visit", **own, "indexed": lambda row: row.indexed or None}
 

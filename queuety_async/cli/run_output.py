@@ -3,15 +3,26 @@
 from queuety_async.cli import output
 from queuety_async.cli.exits import Failure
 from queuety_async.cli.run_filters import run_columns
-from queuety_async.model.records import MachineStatus, TimelineEvent
-from queuety_async.model.run_records import RunStatus
+from queuety_async.model.records import MachineRow, MachineStatus, TimelineEvent
+from queuety_async.model.run_records import RunRow, RunStatus
 from queuety_async.model.workflow_records import WorkflowState
 
 Status = RunStatus | MachineStatus | WorkflowState
 
 
+def _destination(event: TimelineEvent) -> str | None:
+    """In a chart, the next row need not name it."""
+    entered = event.output.get("entered") if event.event == "transitioned" else None
+    return f"-> {', '.join(entered)}" if entered else None
+
+
+def active_states(row: MachineRow | RunRow) -> str | None:
+    """With no space, so that a row still splits into its columns."""
+    return ",".join(row.active_states) or None
+
+
 def event_detail(event: TimelineEvent) -> str | None:
-    parts = (event.event_name, event.handler, event.error_message)
+    parts = (event.event_name, _destination(event), event.handler, event.error_message)
     return " ".join(part for part in parts if part) or None
 
 
@@ -28,7 +39,7 @@ ROW_COLUMNS = run_columns(
     kind="kind",
     name="name",
     status="status",
-    at="current_state",
+    at=active_states,
     version="definition_version",
     entered="entered_at",
 )

@@ -21,6 +21,7 @@ from queuety_async.model.policy import HandlerOptions
 from queuety_async.model.records import (
     Artifact,
     Chunk,
+    LeafCount,
     MachineCount,
     MachineRow,
     MachineStatus,
@@ -163,6 +164,10 @@ class MachineCalls(Calls):
     async def machine_counts(self) -> list[MachineCount]:
         """The number of machines for each definition, state and status."""
         return await listing.counts(self._runtime, "machine")
+
+    async def leaf_counts(self) -> list[LeafCount]:
+        """The number of live machines in each state that holds no other, in every region."""
+        return await listing.leaf_counts(self._runtime)
 
     async def machine_timeline(
         self, machine_id: str, limit: int = 100, offset: int = 0, *, with_state: bool = True

@@ -86,6 +86,15 @@ class MachineCount(Returned, frozen=True):
     count: int
 
 
+class LeafCount(Returned, frozen=True):
+    """How many live machines have one leaf active. A chart counts once in each of its regions."""
+
+    name: str
+    definition_version: str | None
+    state: str
+    count: int
+
+
 class Chunk(Returned, frozen=True):
     """Something streamed. Chunks of a later `attempt` replace the earlier ones of the same `visit`.
 

@@ -18,7 +18,7 @@ from queuety_async.kernel.handlers.context import Context
 from queuety_async.kernel.runtime import runtime_of
 from queuety_async.model.errors import QueuetyError, RetryAfter
 from queuety_async.model.job_records import BudgetUsage, QueueStats
-from queuety_async.model.records import MachineCount
+from queuety_async.model.records import LeafCount, MachineCount
 from queuety_async.model.run_records import ArchiveInfo
 from queuety_async.telemetry import multiprocess
 
@@ -93,6 +93,14 @@ def _machine_gauge(counts: Sequence[MachineCount]) -> Metric:
     return _gauge("machines", "Stored machines.", ["name", "state", "status"], rows)
 
 
+def _leaf_gauge(counts: Sequence[LeafCount]) -> Metric:
+    totals = Tally[tuple[str, str]]()
+    for each in counts:
+        totals[each.name, each.state] += each.count
+    rows = [(*labels, total) for labels, total in totals.items()]
+    return _gauge("machine_leaves", "Live machines in each leaf state.", ["name", "state"], rows)
+
+
 def _workflow_gauge(counts: Mapping[str, Mapping[Any, int]]) -> Metric:
     rows = [(name, *each) for name in counts for each in counts[name].items()]
     return _gauge("workflows", "Stored runs of workflows.", ["name", "status"], rows)
@@ -162,6 +170,7 @@ class Metrics:
             *_budget_gauges(await app.list_budgets()),
             *_archive_gauges(await app.archive_info()),
             _machine_gauge(await app.machine_counts()),
+            _leaf_gauge(await app.leaf_counts()),
             _workflow_gauge(await app.workflow_counts()),
             _gauge("workers", "Workers that hold a lease.", [], [[len(await app.list_workers())]]),
         ]

@@ -16,13 +16,13 @@ from queuety_async import (
     Run,
     RunNotFound,
     StoreError,
-    TimelineEvent,
 )
 from queuety_async.model import checks
 from queuety_async.model.enums import ENDED
 from queuety_async.model.logs import log
 from queuety_async.web import problems
 from queuety_async.web.messages import Reply
+from queuety_async.web.position import Position, chart_at
 
 Detail: TypeAlias = Literal["names", "events", "state"]
 
@@ -94,28 +94,24 @@ def _event_id(cursor: str | None) -> int:
 
 
 async def _start_of_visit(run: Run, event_id: int) -> str:
-    """The cursor of the first event of the visit that this event belongs to."""
+    """The cursor of the first event of the visit that this event belongs to.
+
+    A chart's visits overlap, so there it is the start of the oldest action that is going.
+    """
+    past = await chart_at(run, event_id) if event_id else None
+    going = [past.chart.visits[name] for name in past.chart.causes] if past and past.chart else []
     visit = None
     for end in range(event_id, 0, -_EVENTS_BACK):
         offset = max(0, end - _EVENTS_BACK)
         page = await run.timeline(end - offset, offset, with_state=False)
         for event in reversed([each for each in page if each.id <= end]):
             visit = visit or event.visit
-            if event.visit != visit:
+            if going and (event.event, event.visit) == ("action_enqueued", min(going)):
+                return str(event.id)
+            if not going and event.visit != visit:
                 return str(event_id)
             event_id = event.id
     return str(event_id)
-
-
-def _state_after(event: TimelineEvent) -> str:
-    return str(event.output["to"]) if event.event == "transitioned" else event.state_name
-
-
-async def _state_at(run: Run, cursor: str | None) -> str | None:
-    """The name that a reader who has come this far was last told."""
-    event_id = _event_id(cursor)
-    events = await run.timeline(1, event_id - 1, with_state=False) if event_id else []
-    return _state_after(events[0]) if events else None
 
 
 async def _ending(run: Run) -> str | None:
@@ -132,15 +128,17 @@ async def _frames(run: Run, start: Start, detail: Detail) -> AsyncGenerator[byte
     try:
         if start.whole_visit:
             after = await _start_of_visit(run, _event_id(after))
-        state = await _state_at(run, after)
+        position = Position(run)
+        if detail == "names" and _event_id(after):
+            await position.start_after(_event_id(after))
         async with aclosing(run.watch(after, with_state=detail == "state")) as items:
             async for item in items:
                 if isinstance(item, Chunk):
                     yield _frame("chunk", _chunk_data(item), item.cursor)
                 elif detail != "names":
                     yield _frame("timeline", item, item.cursor)
-                elif _state_after(item) != state and (state := _state_after(item)):
-                    yield _frame("state", {"state": state}, item.cursor)
+                elif await position.moves_at(item):
+                    yield _frame("state", position.shown, item.cursor)
                 after = item.cursor
         if ending := await _ending(run):
             yield _frame("end", {"status": ending}, after)

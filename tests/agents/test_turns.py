@@ -305,6 +305,9 @@ async def test_bad_input_is_refused(app, provider):
     await run.send("message", {"text": "hi", "messages": [], "role": "system"})
     (message,) = (await run.status()).state["messages"]
     assert [part["part_kind"] for part in message["parts"]] == ["user-prompt"]
+    agent_session(app, Agent(provider.model), name="twice")
+    with pytest.raises(DefinitionError, match="agent_session made one each time"):
+        agent_session(app, Agent(provider.model), name="twice")
     with pytest.raises(DefinitionError, match="on_busy"):
         agent_session(app, Agent(provider.model), name="x", on_busy="wait")
     with pytest.raises(DefinitionError, match="max_attempts"):

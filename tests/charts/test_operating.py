@@ -61,6 +61,9 @@ async def test_a_listing_matches_any_active_state(h, server, namespace):
     assert (await app.list_machines(state="paid"))[0].active_states == ["paid", "waiting"]
     counts = {(each.current_state, each.status): each.count for each in await app.machine_counts()}
     assert counts[("active", "waiting_event")] == 2
+    await paid.pause()
+    leaves = {each.state: each.count for each in await app.leaf_counts()}
+    assert leaves == {"unpaid": 1, "paid": 1, "waiting": 1, "shipped": 1, "on_hold": 1}
     for run in (old, paid, held, gone):
         await run.delete()
     left = {key.decode().partition("}:")[2] for key in server.client.keys(f"*{namespace}*")}

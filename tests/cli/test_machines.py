@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from tests.charts.test_operating import order as chart
 from tests.cli import shop
 
 UNKNOWN = "00-" + "0" * 24
@@ -154,3 +155,13 @@ def test_a_diagram_comes_from_a_run_a_name_or_a_module(cli):
     )
     assert cli.json("diagram", "tests.cli.shop:old_order")["states"] == ["unpaid", "done"]
     assert "Did you mean 'order'" in cli("diagram", "ordre", *cli.with_app, code=3).stderr
+
+
+def test_a_chart_is_listed_counted_and_told_by_its_leaves(cli):
+    run_id = cli.inside(lambda: chart(shop.app).dispatch())
+    cli("machines", "send", run_id, "pay")
+    for group in ("machines", "runs"):
+        assert "paid,waiting" in cli(group, "list").stdout.split()
+    assert "pay -> paid" in cli("machines", "timeline", run_id).stdout
+    counted = cli("machines", "counts", "--leaves").stdout.splitlines()[1:]
+    assert [line.split()[2:] for line in counted] == [["paid", "1"], ["waiting", "1"]]

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from queuety_async import Queuety
+from tests.charts.test_operating import order
 from tests.support.servers import RedisServer
 from tests.support.waiting import eventually
 from tests.web.hosts import frames, read_stream, served
@@ -120,3 +121,39 @@ async def test_in_an_outage_a_stream_is_empty_so_that_its_reader_comes_back(host
                 reply = await client.get(url)
                 assert (reply.status_code, reply.text) == (200, "retry: 1000\n\n")
                 assert reply.headers["content-type"].startswith("text/event-stream")
+
+
+async def test_a_charts_stream_has_its_active_states_and_resumes_exactly(app, client):
+    flat = app.machine("order").state("new").on("look", None)
+    run = app.get_run(await flat.dispatch())
+    await app.migrate_machine(
+        run.id, order(app).on("drop", "gone").state("gone", "cancelled"), {"new": "unpaid"}
+    )
+    for event in ("pay", "ship", "hold", "release", "hold", "drop"):
+        await run.send(event)
+    url = f"api/runs/{run.id}/stream"
+    whole = await read_stream(client, url)
+    assert [frame.data for frame in whole[:5]] == [
+        {"state": "new"},
+        {"state": "active", "active_states": ["unpaid", "waiting"]},
+        {"state": "active", "active_states": ["paid", "waiting"]},
+        {"state": "active", "active_states": ["paid", "shipped"]},
+        {"state": "on_hold", "active_states": ["on_hold"]},
+    ]
+    for place, frame in enumerate(whole[:-2]):
+        assert await read_stream(client, url, after=frame.id) == whole[place + 1 :]
+
+
+async def test_a_reply_arrives_whole_though_another_region_has_moved_since(app, client):
+    async def talk(ctx):
+        await ctx.chunk("first")
+        await asyncio.Event().wait()
+
+    chart = order(app).state("talking", parent="active").action(talk)
+    run = app.get_run(await chart.dispatch())
+    async with app.worker(grace=0):
+        await anext(run.watch(kinds=["chunk"]))
+        await run.send("pay")
+        url = f"api/runs/{run.id}/stream?visit_at={(await run.status()).cursor}"
+        found = await read_stream(client, url, until=lambda frame: frame.event == "chunk")
+    assert found[-1].data["text"] == "first"

@@ -90,6 +90,13 @@ def _check_free(wanted: str, code: Code, other: Code | None) -> None:
             f"{code.title} and {other.title} both answer to {wanted.partition(':')[2]!r}. An alias "
             "is an earlier name, so nothing else can have it as its name or alias."
         )
+    if is_again and "<locals>" in _origin(code.source):
+        maker = _origin(code.source).rpartition(".<locals>")[0]
+        raise DefinitionError(
+            f"two different things are named {code.title}, as {maker} made one each time that it "
+            "was called. Stored work finds its code by name, so call it once and keep the result, "
+            f"or rename one{_renaming(code.kind)}."
+        )
     raise DefinitionError(
         f"two different things are named {code.title}: {_origin(other.source)} and "
         f"{_origin(code.source)}. Stored work finds its code by name, so define each "

@@ -10,7 +10,7 @@ from queuety_async.kernel.handlers.registry import code_for_definition
 from queuety_async.kernel.runs import statuses
 from queuety_async.kernel.runtime import Runtime
 from queuety_async.model.enums import StateMachineStatus
-from queuety_async.model.records import MachineCount, MissingHandlers
+from queuety_async.model.records import LeafCount, MachineCount, MissingHandlers
 from queuety_async.model.table import Definition
 from queuety_async.store.operations import finding, index
 from queuety_async.store.operations.index import RunBucket
@@ -110,6 +110,23 @@ async def counts(runtime: Runtime, kind: str) -> list[MachineCount]:
     return [
         MachineCount(name, version or None, digest, state, status, size)
         for (name, version, digest, state, status), size in sorted(sizes.items())
+    ]
+
+
+async def leaf_counts(runtime: Runtime) -> list[LeafCount]:
+    shards, sizes = runtime.store.shards, Counter[tuple[str, str, str]]()
+    for shard, counted in zip(
+        shards, await asyncio.gather(*map(index.counts, shards)), strict=True
+    ):
+        places = list(index.live_places(counted))
+        in_use = await runtime.definitions_of(shard, {place[0] for place in places})
+        for definition_id, state, size in places:
+            each = in_use[definition_id]
+            if each.kind == "machine" and not each.tree.children[state]:
+                sizes[each.name, each.version or "", state] += size
+    return [
+        LeafCount(name, version or None, state, size)
+        for (name, version, state), size in sorted(sizes.items())
     ]
 
 

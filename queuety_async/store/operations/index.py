@@ -63,6 +63,14 @@ def run_buckets(counted: Mapping[str, int]) -> Iterator[RunBucket]:
             yield RunBucket(bucket, parts[0], parts[1], parts[2], size)
 
 
+def live_places(counted: Mapping[str, int]) -> Iterator[tuple[str, str, int]]:
+    """The definition, state and size of each bucket of live runs, or of their regions' leaves."""
+    for bucket, size in counted.items():
+        parts = bucket.removeprefix("leaf\n").split("\n")
+        if len(parts) == 4 and parts[2] in ("live", "running", "waiting", "paused"):
+            yield parts[0], parts[1], size
+
+
 def run_bucket(definition_id: str, state: str, status: str) -> str:
     return f"{definition_id}\n{state}\n{status}\n"
 
