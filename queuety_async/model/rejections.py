@@ -17,7 +17,7 @@ def explain(reason: RejectReason, detail: str, event: str, available: Sequence[s
         case RejectReason.GUARD_REFUSED:
             return f"Its guard did not allow it: {detail}."
         case RejectReason.GUARD_FAILED:
-            return f"Its guard or update raised {detail}."
+            return f"Its guard or update raised {detail.removesuffix('.')}."
         case RejectReason.INVALID_PAYLOAD:
             return f"Its payload does not fit: {detail}."
         case RejectReason.PROTECTED_KEY:

@@ -218,3 +218,21 @@ with app.sync.worker():
 """
     process = spawn("-c", program, env={"IPYTHONDIR": str(tmp_path)}, stdout=subprocess.PIPE)
     assert process.communicate(timeout=60)[0] == b"1 {'version': 1}\n2 {'version': 2}\n"
+
+
+def test_a_migrations_transform_runs_in_the_callers_thread_and_may_block(app, ticket):
+    ids = [ticket.sync.dispatch({"n": n}) for n in range(200)]
+
+    def backfill(state):
+        if state["n"] == 0:
+            raise LookupError("no such row")
+        return {"thread": threading.get_ident(), "pending": app.sync.queue_stats().pending}
+
+    async def awaited(state):
+        return state | {"awaited": True}
+
+    report = app.sync.migrate_machines(ticket.version("2"), transform=backfill)
+    assert list(report.skipped) == ids[:1]
+    app.sync.migrate_machine(ids[1], ticket.version("3"), {}, awaited)
+    state = app.sync.machine_status(ids[1]).state
+    assert state == {"thread": threading.get_ident(), "pending": 0, "awaited": True}

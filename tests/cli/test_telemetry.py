@@ -265,6 +265,7 @@ async def test_metrics_count_attempts_and_show_what_redis_holds(h):
     assert value("queue_work", queue='a "queue"', status="dead") == 1
     assert value("budget_concurrency", group="llm", queue="") == 3
     assert value("machines", name="m", state="a", status="waiting_event") == 1
+    assert value("machine_leaves", name="m", state="a") == 1
     assert value("workers") == value("redis_up") == 1
 
 

@@ -11,7 +11,7 @@ from functools import partial
 from types import AsyncGeneratorType, CoroutineType, GenericAlias, MethodType
 from typing import Any, TypeAlias
 
-from queuety_async.kernel.blocking import loop
+from queuety_async.kernel.blocking import callbacks, loop
 from queuety_async.model.errors import QueuetyError
 
 Run: TypeAlias = Callable[[Coroutine[Any, Any, Any]], Any]
@@ -70,6 +70,16 @@ class Blocking:
             finally:
                 client.line_in_use.release()
         return self._call(job.enqueue, *args, **kwargs)
+
+    def migrate_machine(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._call_back(self._target.migrate_machine, args, kwargs)
+
+    def migrate_machines(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._call_back(self._target.migrate_machines, args, kwargs)
+
+    def _call_back(self, method: MethodType, args: Any, kwargs: dict[str, Any]) -> Any:
+        with callbacks.in_this_thread() as wrap:
+            return self._call(method, *map(wrap, args), **{k: wrap(v) for k, v in kwargs.items()})
 
     def _call(self, method: MethodType, /, *args: Any, **kwargs: Any) -> Any:
         # A query set or a generator is the caller's code, and must not run on the loop.
