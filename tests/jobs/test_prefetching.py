@@ -113,3 +113,17 @@ async def test_a_worker_that_stops_leaves_what_it_had_not_started(far):
     async with far.app.worker(concurrency=SLOTS) as worker:
         await worker.until_idle()
     assert sorted(far.ran) == list(range(160))
+
+
+async def test_callers_that_call_again_at_once_share_each_round_trip(far):
+    transport = far.app._runtime.store.shards[0].transport
+    await far.work.enqueue(0)
+    before = transport._sequence
+
+    async def call_in_turn(late):
+        await asyncio.sleep(0.002 * late)
+        for _ in range(20):
+            await far.work.with_options(unique=True).enqueue(0)
+
+    await asyncio.gather(*(call_in_turn(number % 2) for number in range(100)))
+    assert transport._sequence - before < 30

@@ -7,6 +7,7 @@ nothing and busy callers share a round trip.
 import asyncio
 from collections import deque
 from collections.abc import Collection, Sequence
+from time import perf_counter
 from typing import Any
 
 from queuety_async.model import codec, limits
@@ -26,6 +27,9 @@ from queuety_async.store.transport.batch import (
 )
 from queuety_async.store.transport.transport import Transport
 
+# Over a slow link a batch takes as many calls as Redis runs in a round trip, up to four times more.
+_CALL_SECONDS, _QUIET_TURNS = 20e-6, 3
+
 
 class Batcher:
     def __init__(self, transport: Transport) -> None:
@@ -36,6 +40,7 @@ class Batcher:
         self._wake: asyncio.Future[None] | None = None
         self._task: asyncio.Task[None] | None = None
         self._closed = False
+        self._call_load = CALL_LOAD
 
     def call(
         self,
@@ -48,7 +53,9 @@ class Batcher:
         future: asyncio.Future[Reply] = self._loop.create_future()
         if len(packed) > limits.COMMIT_BYTES:
             raise codec.too_large_to_commit()
-        batch = self._open_batch(len(packed) + max(CALL_LOAD, KEY_LOAD * (len(keys) + len(lanes))))
+        batch = self._open_batch(
+            len(packed) + max(self._call_load, KEY_LOAD * (len(keys) + len(lanes)))
+        )
         batch.calls.append(Call(operation, packed, [future], None, [], keys, lanes))
         batch.operations.add(operation)
         batch.keys += keys
@@ -111,6 +118,8 @@ class Batcher:
                 self._wake = self._loop.create_future()
                 await self._wake
                 continue
+            if self._transport.is_far:
+                await self._let_callers_join()
             self._sending = batch = self._batches.popleft()
             try:
                 await self._transport.deliver(batch, self._batches)
@@ -119,6 +128,21 @@ class Batcher:
                 batch.fail(OutcomeUnknown(f"the call failed unexpectedly: {error!r}"))
                 await self._transport.connection.close()
             self._sending = None
+
+    async def _let_callers_join(self) -> None:
+        """Those that were just answered call again within a few turns of the loop.
+
+        Over a slow link, a call that only just misses a batch loses a whole round trip.
+        """
+        batches, round_trip = self._batches, self._transport.round_trip
+        self._call_load = max(
+            CALL_LOAD // 4, min(CALL_LOAD, int(FULL * _CALL_SECONDS / round_trip))
+        )
+        until, quiet_turns = perf_counter() + round_trip / 2, 0
+        while len(batches) == 1 and quiet_turns < _QUIET_TURNS and perf_counter() < until:
+            load = batches[0].load
+            await asyncio.sleep(0)
+            quiet_turns = quiet_turns + 1 if batches[0].load == load else 0
 
     async def close(self, timeout: float) -> None:
         """Deliver what is pending for up to `timeout` seconds, then fail the rest."""

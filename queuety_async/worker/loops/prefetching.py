@@ -13,7 +13,7 @@ from queuety_async.worker.tasks.task import Task
 
 _MOST, _MOST_A_SLOT = 1000, 10
 # Beside two round trips, how long a task may wait here. After that, all go back for a while.
-_WAIT_SECONDS, _REST_SECONDS = 0.05, 5
+_WAIT_SECONDS, _REST_SECONDS = 0.05, 1
 
 
 class Prefetcher:
