@@ -18,4 +18,4 @@ print(*sys.modules)
 def test_a_process_that_only_enqueues_loads_neither_structlog_nor_the_worker(server):
     loaded = subprocess.check_output([sys.executable, "-c", SENDER, server.url], text=True).split()
     assert "queuety_async.jobs.job" in loaded
-    assert not {"structlog", "queuety_async.worker.worker", "anyio.from_thread"} & set(loaded)
+    assert not {"structlog", "queuety_async.worker.worker", "zoneinfo"} & set(loaded)

@@ -5,12 +5,9 @@ when it is next due, which is what makes each tick happen once (`worker/loops/sc
 """
 
 from collections.abc import Mapping
-from datetime import datetime
-from typing import Any
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+from typing import TYPE_CHECKING, Any
 
 import msgspec
-from cronsim import CronSim, CronSimError
 
 from queuety_async.jobs.job import Job
 from queuety_async.kernel.handlers.registry import is_interactive
@@ -24,6 +21,11 @@ from queuety_async.model.records import moment
 from queuety_async.store.operations import upkeep
 from queuety_async.store.operations.messages import Effect
 from queuety_async.store.shard import Shard
+
+if TYPE_CHECKING:
+    from zoneinfo import ZoneInfo
+
+    from queuety_async.jobs.cron import Cron
 
 
 class Progress(msgspec.Struct, omit_defaults=True):
@@ -62,28 +64,9 @@ class Every(msgspec.Struct, frozen=True):
         return (ticked_ms or started_ms) + self.period_ms
 
 
-class Cron(msgspec.Struct, frozen=True):
-    line: str
-    zone: ZoneInfo
-
-    def __str__(self) -> str:
-        return f"{self.line} ({self.zone.key})"
-
-    def next_after(self, now_ms: int, due_ms: int) -> int:
-        # cronsim may give a fixed time again when asked from within a repeated hour.
-        for tick in CronSim(self.line, datetime.fromtimestamp(now_ms // 1000, self.zone)):
-            if tick.timestamp() * 1000 > now_ms:
-                return int(tick.timestamp() * 1000)
-        raise CronSimError("it never comes due")
-
-    def first_due(self, ticked_ms: int | None, started_ms: int) -> int:
-        """A new line makes up no time from before its worker started, which would run twice."""
-        return self.next_after(max(ticked_ms or 0, started_ms), 0)
-
-
 class Schedule(msgspec.Struct, frozen=True):
     name: str
-    rule: Every | Cron
+    rule: "Every | Cron"
     overlap: Overlap
     target: Job[Any, Any] | Startable
     values: dict[str, Any]
@@ -94,29 +77,14 @@ class Schedule(msgspec.Struct, frozen=True):
         return Effect("start", shard.new_id(), self.target._plan(self.values))
 
 
-def _rule(every: Duration | None, cron: str | None, tz: str | ZoneInfo) -> Every | Cron:
+def _rule(every: Duration | None, cron: str | None, tz: "str | ZoneInfo") -> "Every | Cron":
     if (every is None) == (cron is None):
         raise DefinitionError("a schedule takes either every= or cron=; give exactly one.")
     if every is not None:
         return Every(checks.milliseconds(every, "every", DefinitionError, least=1))
-    try:
-        zone = tz if isinstance(tz, ZoneInfo) else ZoneInfo(tz)
-    except (ZoneInfoNotFoundError, ValueError, TypeError, OSError):
-        raise DefinitionError(
-            f"{checks.shown(tz)} is not a known time zone. Use a name such as 'Europe/Paris'."
-        ) from None
-    rule = Cron(checks.name(cron, "cron", DefinitionError), zone)
-    try:
-        if len(rule.line.split()) != 5:
-            raise CronSimError("it does not have five fields")
-        rule.next_after(int(datetime.now(zone).timestamp() * 1000), 0)
-    except CronSimError as error:
-        raise DefinitionError(
-            f"the cron line {cron!r} cannot be used: {error}. Its five fields are minute, hour, "
-            "day of month, month and day of week, each a number or name, *, a list, a range or a "
-            "/step. There is no field for seconds or years, and no @daily; for seconds use every=."
-        ) from None
-    return rule
+    from queuety_async.jobs.cron import to_cron
+
+    return to_cron(cron, tz)
 
 
 class ScheduleCalls(Calls):
@@ -129,7 +97,7 @@ class ScheduleCalls(Calls):
         *,
         every: Duration | None = None,
         cron: str | None = None,
-        tz: str | ZoneInfo = "UTC",
+        tz: "str | ZoneInfo" = "UTC",
         overlap: Overlap | str = Overlap.ALLOW,
         name: str | None = None,
     ) -> None:

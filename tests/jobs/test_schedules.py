@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from queuety_async import DefinitionError
-from queuety_async.jobs.schedules import Cron
+from queuety_async.jobs.cron import Cron
 
 HOUR = 3600
 NEW_YORK = ZoneInfo("America/New_York")

@@ -2,9 +2,10 @@
 
 import asyncio
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypedDict
+
+import msgspec
 
 from queuety_async.kernel.runs import statuses
 from queuety_async.kernel.runs.kinds import kinds_of
@@ -34,13 +35,12 @@ class RunFilters(TypedDict, total=False):
     entered_before: datetime | None
 
 
-@dataclass(frozen=True)
-class Search:
+class Search(msgspec.Struct, frozen=True):
     """The filters as checked. `where` has values as text, and times are in milliseconds."""
 
     kind: str | None = None
     name: str | None = None
-    where: dict[str, str] = field(default_factory=dict)
+    where: dict[str, str] = {}
     state: str | None = None
     version: str | None = None
     parent: str | None = None
