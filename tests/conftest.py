@@ -16,11 +16,11 @@ ROOT = Path(__file__).parent.parent
 
 @pytest.fixture(scope="session", autouse=True)
 def check_invariants_at_every_save():
-    modules, saving = linker.read_modules(linker.FOLDER), "function runs.save(run)"
+    modules, saving = linker.read_modules(linker.FOLDER), "function saving.save(run)"
     modules["invariants"] = (ROOT / "tests" / "support" / "invariants.lua").read_text()
-    assert saving in modules["runs"]
+    assert saving in modules["saving"]
     checked = f'{saving} use("invariants")(run, runs.row(run))'
-    modules["runs"] = modules["runs"].replace(saving, checked)
+    modules["saving"] = modules["saving"].replace(saving, checked)
     body = linker.link(modules, (linker.FOLDER / "main.lua").read_text())
     linker._body = lambda: body
     linker.script.cache_clear()

@@ -5,7 +5,6 @@ local batch, outbox = use("batch"), use("outbox")
 local effects, kinds = {}, {}
 
 function kinds.send(id, envelope)
-  local runs = use("runs")
   local run, sender = use("commits").open(id), envelope.sender
   envelope.sender = nil
   if not run then
@@ -15,7 +14,7 @@ function kinds.send(id, envelope)
       use("belongings").add(lost)
     end
   elseif envelope.child and not (use("family").hear(run, envelope) and envelope.event) then
-    runs.save(run)
+    use("saving").save(run)
   else
     use("delivery").receive(run, envelope)
   end
@@ -35,7 +34,7 @@ function kinds.join(id, listener)
 end
 
 function kinds.cancel(id)
-  local run = use("runs").load(id)
+  local run = use("saving").load(id)
   if run and use("aborts").cancel(run) then
     use("commits").make(run)
   end
@@ -43,14 +42,14 @@ end
 
 function kinds.listen(id, listener)
   local runs = use("runs")
-  local run = runs.load(id)
+  local run = use("saving").load(id)
   if not run or runs.has_ended(run) then
     local family = use("family")
     return family.report(listener, id, run, run and family.state(run))
   end
   run.more.listeners = run.more.listeners or {}
   table.insert(run.more.listeners, listener)
-  runs.save(run)
+  use("saving").save(run)
 end
 
 function kinds.report(id, report)

@@ -9,8 +9,7 @@ function kinds.task(subject)
 end
 
 function kinds.run(id)
-  local runs = use("runs")
-  local run = runs.load(id)
+  local run = use("saving").load(id)
   if run and not (run.stub and use("waking").hold_timer(run)) then
     run.saved_due = nil
     if run.more.expires and run.more.expires <= batch.now then

@@ -1,10 +1,22 @@
--- End a run early by way of states that tidy up: a row's `on_cancel` and `on_deadline`.
+-- End a run early: at once, or by the states that tidy up, a row's `on_cancel` and `on_deadline`.
 --
 -- If the state `finishes_first` (stored as `patient`), a cancellation waits for the action in
 -- flight. Until then `run.more.aborting` is the state to go to, and transitions.lua diverts the run
 -- there.
 local lifecycle, runs, timeline = use("lifecycle"), use("runs"), use("timeline")
 local aborts = {}
+
+-- Cancel the run where it stands, with no tidying up.
+function aborts.at_once(run)
+  for _, action in ipairs(runs.actions(run)) do
+    lifecycle.revoke_action(run, "cancelled", action)
+  end
+  if run.more.leaves then
+    use("microsteps").leave(run, use("configuration").all(run))
+  end
+  run.more.error = nil
+  lifecycle.finish(run, "cancelled")
+end
 
 function aborts.go(run, target, reason)
   lifecycle.revoke_action(run, reason)
@@ -25,12 +37,12 @@ function aborts.cancel(run)
   if runs.has_ended(run) and not (runs.is_retryable(run) or row.on_cancel) then
     return false
   elseif row.unwinding and runs.has_ended(run) then
-    lifecycle.retry(run)
+    use("retrying")(run)
     return true
   elseif more.aborting or row.unwinding then
     return true
   elseif not row.on_cancel then
-    lifecycle.cancel(run)
+    aborts.at_once(run)
     return true
   end
   timeline.note(run, { "status", "cancelling" })

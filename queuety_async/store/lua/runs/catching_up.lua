@@ -21,7 +21,7 @@ local function fire(run)
     local envelope = { event = "timeout", payload = {}, timed = true }
     use("microsteps").take(run, envelope, { { transition = timer } })
     if timer.at and run.fired >= LIMITS.eventless_steps and not runs.has_ended(run) then
-      lifecycle.refuse(run, lifecycle.endless(timer.source))
+      lifecycle.refuse(run, use("microsteps").endless(timer.source))
     end
   elseif timer.target then
     local busy = run.status == "running"

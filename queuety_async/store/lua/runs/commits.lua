@@ -1,17 +1,17 @@
 -- The two ends of a change to a run: what was overdue comes first, and what became due follows.
-local runs = use("runs")
+local saving = use("saving")
 local commits = {}
 
 function commits.make(run, verdict)
   if next(run.more) then
     use("catching_up")(run, verdict)
   end
-  runs.save(run)
+  saving.save(run)
 end
 
 -- Load a run in order to change it.
 function commits.open(id)
-  local run = runs.load(id)
+  local run = saving.load(id)
   if run and run.saved_due and run.saved_due <= use("batch").now and not run.more.expires then
     commits.make(run)
   end

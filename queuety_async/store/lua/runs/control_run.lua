@@ -13,7 +13,7 @@ local ALLOWED = {
   owing = { cancel = true, delete = true, purge = true },
   ended = { delete = true, purge = true },
 }
-local controls = { cancel = use("aborts").cancel, retry = lifecycle.retry }
+local controls = { cancel = use("aborts").cancel, retry = use("retrying") }
 
 local function phase(run)
   if not runs.has_ended(run) then

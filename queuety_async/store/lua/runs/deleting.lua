@@ -1,14 +1,14 @@
 -- Remove every trace of a run. A live one is cancelled first, so that its family hears of it.
-local lifecycle, runs = use("lifecycle"), use("runs")
+local runs, saving = use("runs"), use("saving")
 
 return function(run)
   run.deleted = true
   if not runs.has_ended(run) or runs.is_retryable(run) then
-    lifecycle.cancel(run)
+    use("aborts").at_once(run)
   end
   run.more.expires = nil
-  runs.save(run)
-  runs.unindex(run)
+  saving.save(run)
+  saving.unindex(run)
   for definition in pairs(run.more.former or {}) do
     use("index").hold_definition(definition, run.id, -1)
   end

@@ -3,7 +3,7 @@
 --
 -- In the listener's roster, the id that the child would have had gives way to an `alias`: the id of
 -- the key's run with a suffix, which tells one start from another and which no cancel can reach.
-local family, outbox, runs = use("family"), use("outbox"), use("runs")
+local family, outbox, runs, saving = use("family"), use("outbox"), use("runs"), use("saving")
 local joining = {}
 
 -- The keys of the run `id` are not declared, so this goes by the outbox.
@@ -27,7 +27,7 @@ local function tell_deleted(id, listener)
 end
 
 function joining.join(id, listener)
-  local run = runs.load(id)
+  local run = saving.load(id)
   if not run then
     return tell_deleted(id, listener)
   end
@@ -38,7 +38,7 @@ function joining.join(id, listener)
   end
   listeners[#listeners + 1] = run.more.listeners and listener
   run.more.listeners = listeners[1] and listeners
-  runs.save(run)
+  saving.save(run)
 end
 
 return joining

@@ -2,8 +2,8 @@
 --
 -- An action's `fencing_token` names the one task that may commit it; 0 means that none may. Where
 -- the action is left out, it is a flat run's (runs.lua).
-local batch, runs, timeline = use("batch"), use("runs"), use("timeline")
-local clear = use("clear")
+local batch, clear, runs, timeline = use("batch"), use("clear"), use("runs"), use("timeline")
+local waited = use("waited")
 local lifecycle = {}
 local ENQUEUED, WAITING = { "enqueued" }, { "status", "waiting" }
 local NONE, REST = {}, "\r"
@@ -21,48 +21,15 @@ local function note_rest(run, note)
   lifecycle.pass_through(run, REST)
 end
 
--- `run.waited` is a string with a bit for each state that the run has waited in.
-local MASKS = { [0] = 1, 2, 4, 8, 16, 32, 64, 128 }
-
-local function bit_of(waited, number)
-  local place, mask = (number - number % 8) / 8 + 1, MASKS[number % 8]
-  local byte = string.byte(waited, place) or 0
-  return byte % (2 * mask) >= mask, place, byte + mask
-end
-
-function lifecycle.has_waited_in(run, number)
-  return (bit_of(run.waited, number))
-end
-
-function lifecycle.mark_waited(run, number)
-  local is_set, place, byte = bit_of(run.waited, number)
-  if not is_set then
-    local long = run.waited .. string.rep("\0", place - #run.waited)
-    run.waited = long:sub(1, place - 1) .. string.char(byte) .. long:sub(place + 1)
-  end
-end
-
--- The run has never waited in a state that takes the event, and no other is queued for it.
--- `run.more.awaited` has the events that it waited for before a migration, or its original did.
-function lifecycle.is_early(run, event)
-  for _, number in ipairs(use("rows").takers(run.definition, event)) do
-    if lifecycle.has_waited_in(run, number) then
-      return false
-    end
-  end
-  local awaited = run.more.awaited
-  return not (awaited and awaited[event] or use("mailbox").queues(run)[event])
-end
-
 function lifecycle.wait(run)
   run.status = "waiting"
   if run.more.leaves then
     local leaves = use("configuration").leaves(run)
     for place = 1, #leaves do
-      lifecycle.mark_waited(run, leaves[place].number)
+      waited.mark(run, leaves[place].number)
     end
   else
-    lifecycle.mark_waited(run, runs.row(run).number)
+    waited.mark(run, runs.row(run).number)
   end
   note_rest(run, WAITING)
 end
@@ -155,22 +122,6 @@ function lifecycle.cancel_children(run, is_left)
   end
 end
 
--- Drop the timers of these states of a chart, and enqueue their `on_exit` jobs, the last state's
--- first. Returns the jobs' ids.
-function lifecycle.leave(run, names)
-  local ids = NONE
-  for position = #names, 1, -1 do
-    local row = use("rows").find(run.definition, names[position])
-    if row.timers then
-      use("visit_timers").drop(run, names[position])
-    end
-    for _, job in ipairs(row.on_exit or NONE) do
-      ids = use("many").joined(ids, { use("filled_jobs").on_the_way(run, job) })
-    end
-  end
-  return ids
-end
-
 local function announce(run, final)
   local jobs = runs.row(run).on_end
   if jobs then
@@ -217,22 +168,6 @@ function lifecycle.refuse(run, problem)
   lifecycle.fail(run, cjson.encode({ message = problem, class = "InvalidValue", trace = "" }))
 end
 
-function lifecycle.endless(state)
-  return "it took " .. LIMITS.eventless_steps .. " transitions in a row with no event, and is "
-    .. "still leaving '" .. state .. "'. Break the loop of always(), on_done() or at()"
-end
-
-function lifecycle.cancel(run)
-  for _, action in ipairs(runs.actions(run)) do
-    lifecycle.revoke_action(run, "cancelled", action)
-  end
-  if run.more.leaves then
-    lifecycle.leave(run, use("configuration").all(run))
-  end
-  run.more.error = nil
-  lifecycle.finish(run, "cancelled")
-end
-
 -- Begin what the current state does. With `resting`, its action counts as done.
 function lifecycle.arrive(run, resting)
   local row = runs.row(run)
@@ -247,25 +182,6 @@ function lifecycle.arrive(run, resting)
     run.more.unarmed = true
     lifecycle.refuse(run, problem)
   elseif row.action and not resting then
-    lifecycle.start_action(run)
-  else
-    lifecycle.wait(run)
-  end
-end
-
-function lifecycle.retry(run)
-  local unarmed = run.more.unarmed
-  clear(run, "restarts")
-  timeline.note(run, { "status", "retried" })
-  if run.more.leaves then
-    for _, action in ipairs(run.more.actions or NONE) do
-      clear(action, "restarts")
-    end
-    run.status = "running"
-    run.more.unsettled = run.more.unsettled or { steps = 0, since = run.visit }
-  elseif unarmed then
-    lifecycle.arrive(run)
-  elseif runs.row(run).action then
     lifecycle.start_action(run)
   else
     lifecycle.wait(run)

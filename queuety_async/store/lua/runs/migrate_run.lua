@@ -4,7 +4,7 @@
 -- by new state, the old one that it goes on from: {name, timers}. Those give, for each timer of the
 -- new state, the number of the old one whose deadline it keeps, or 0. In a chart, the other states
 -- that come with the `targets` are entered afresh. `awaited` is the set of events that are no
--- longer early (lifecycle.lua).
+-- longer early (waited.lua).
 --
 -- Reply  {"migrated"}, {"changed"} if the run is no longer at `rev`, {"undefined"},
 --        or {"refused", why}; only the first writes

@@ -2,10 +2,10 @@
 -- `stale` events are rejected: they would pass a wait that is to be answered again.
 --
 -- Reply  whether it was done; it is not if the run is gone or no longer at `rev`
-local data, lifecycle, runs = use("data"), use("lifecycle"), use("runs")
+local data, lifecycle = use("data"), use("lifecycle")
 
 return function(id, rev, state, changes, stale)
-  local run = runs.load(id)
+  local run = use("saving").load(id)
   if not run or run.rev ~= rev then
     return false
   end

@@ -18,7 +18,7 @@ local function enter_chart(run, start)
 end
 
 return function(id, start)
-  local run, fields = runs.create(id, start.definition, start.state), start.data
+  local run, fields = use("saving").create(id, start.definition, start.state), start.data
   for position = 1, #fields, 2 do
     data.set(run, fields[position], fields[position + 1])
   end

@@ -3,7 +3,7 @@
 -- A request is its client, `wanted` and expiry, packed one after another; a run's "watchers" are
 -- its requests, end to end. `wanted` is a state, ANY change, only the END, or the next
 -- time that the run comes to REST, which is to wait or to end.
-local batch = use("batch")
+local batch, runs = use("batch"), use("runs")
 local watchers = { ANY = "", END = "\n", REST = "\r" }
 -- Clients repeat their requests well within this time, so those of dead clients fall away.
 local KEPT_MS = 120000
@@ -44,8 +44,7 @@ function watchers.add_to_change(run, wanted)
 end
 
 -- Take out the requests that this save answers, and return their {client, wanted, ...}.
--- `runs` is runs.lua, which calls this.
-function watchers.take_answered(run, runs)
+function watchers.take_answered(run)
   local kept, answered = {}, {}
   for _, client, wanted, expiry in next_request, run.watchers, 0 do
     -- When a chart has dealt with an event, only its timeline can tell.
@@ -64,14 +63,14 @@ function watchers.take_answered(run, runs)
   return answered
 end
 
-local function small_view(run, runs)
+local function small_view(run)
   local documents = use("documents")
   local state = not runs.is_large(run) and documents.state(run)
   return state and documents.bytes(state) <= LARGEST_PUSHED_STATE and runs.view(run, state)
 end
 
 -- A request for a REST is told the event at which that was, or 0.
-function watchers.tell(run, runs, answered)
+function watchers.tell(run, answered)
   local hints, view = use("hints"), nil
   for position = 1, #answered, 2 do
     local client, wanted = answered[position], answered[position + 1]
@@ -79,7 +78,7 @@ function watchers.tell(run, runs, answered)
       hints.client(client, { run.id })
     else
       if view == nil then
-        view = small_view(run, runs)
+        view = small_view(run)
       end
       local events = wanted == watchers.REST and (run.passed and run.passed[wanted] or 0)
       hints.client(client, { run.id, wanted, events or run.events, view or nil })

@@ -1,7 +1,7 @@
 -- What a worker needs in order to begin an attempt of an action.
 --
 -- The commit that enqueues an action leaves its action input under the task's ref, and the claim
--- takes it along, which saves the worker a call. `runs.save` withdraws the action input if the run
+-- takes it along, which saves the worker a call. saving.lua withdraws the action input if the run
 -- is saved before then. A task that has none is loaded by load_action.lua.
 local documents, runs = use("documents"), use("runs")
 local action_inputs = {}

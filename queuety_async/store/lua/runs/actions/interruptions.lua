@@ -3,7 +3,7 @@
 -- An `update=` reads it before the transition commits, while the attempt still runs. So that it
 -- misses nothing, the attempt's writes wait meanwhile (`run.more.hushed`, in record_attempt.lua),
 -- and a verdict counts only if the action's `progress` is as it was read.
-local batch, runs = use("batch"), use("runs")
+local batch, runs, saving = use("batch"), use("runs"), use("saving")
 local interruptions = {}
 -- The longest that a sender who never comes back can hold up the attempt.
 local HUSH_MS = 2000
@@ -38,9 +38,9 @@ end
 
 -- The run that a question is about is not saved, so this loads it afresh.
 function interruptions.hush(id)
-  local run = runs.load(id)
+  local run = saving.load(id)
   run.more.hushed = batch.now + HUSH_MS
-  runs.save(run)
+  saving.save(run)
 end
 
 return interruptions

@@ -36,6 +36,6 @@ return function(attempt, kind, ...)
   end
   attempts.begin(run, attempt)
   kinds[kind](run, attempt, ...)
-  runs.save(run)
+  use("saving").save(run)
   return { "committed" }
 end

@@ -53,7 +53,7 @@ return function(id, name, done, pieces, total)
     stubs.count(run, stub, -1)
   end
   if run then
-    run = runs.load(id)
+    run = use("saving").load(id)
     -- Its timer may have been taken.
     run.saved_due = run.saved_due and 0
     use("commits").make(run)

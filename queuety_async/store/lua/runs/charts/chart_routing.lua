@@ -1,9 +1,8 @@
 -- The rules of the mailbox (routing.lua) for a chart, where only some states may be busy.
 --
 -- A transition is `held` if it would stop an action, or act in its state, and is no interrupt.
-local configuration, lifecycle = use("configuration"), use("lifecycle")
-local microsteps, rows, selection = use("microsteps"), use("rows"), use("selection")
-local timeline = use("timeline")
+local configuration, microsteps, rows = use("configuration"), use("microsteps"), use("rows")
+local selection, timeline, waited = use("selection"), use("timeline"), use("waited")
 local chart_routing = {}
 local any_leaf_has, row_of, NONE = configuration.any_leaf_has, configuration.row, {}
 
@@ -88,7 +87,7 @@ end
 
 local function while_busy(run, envelope)
   local event = envelope.event
-  if always_waits(run, envelope) or lifecycle.is_early(run, event) then
+  if always_waits(run, envelope) or waited.is_early(run, event) then
     return "queue"
   end
   return "rejected", "busy", ""
@@ -105,7 +104,7 @@ local function take(run, envelope, choices)
   local outcome, reason, detail = use("chart_events").take(run, envelope, choices)
   for _, choice in ipairs(was_running and outcome == "applied" and choices or NONE) do
     if not choice.transition.interrupt then
-      lifecycle.mark_waited(run, choice.leaf.number)
+      waited.mark(run, choice.leaf.number)
     end
   end
   return outcome, reason, detail

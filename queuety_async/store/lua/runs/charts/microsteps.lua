@@ -3,7 +3,7 @@
 -- The run is then `unsettled`, and settling.lua begins what the entered states do. Until then
 -- `run.cause` is the envelope that their actions will be told of.
 local configuration, lifecycle, runs = use("configuration"), use("lifecycle"), use("runs")
-local timeline = use("timeline")
+local timeline, waited = use("timeline"), use("waited")
 local microsteps = {}
 local row_of, NONE = configuration.row, {}
 
@@ -44,6 +44,27 @@ function microsteps.owe_action(run, name, cause)
   return action
 end
 
+-- Drop the timers of these states, and enqueue their `on_exit` jobs, the last state's first.
+-- Returns the jobs' ids.
+function microsteps.leave(run, names)
+  local ids = NONE
+  for position = #names, 1, -1 do
+    local row = row_of(run, names[position])
+    if row.timers then
+      use("visit_timers").drop(run, names[position])
+    end
+    for _, job in ipairs(row.on_exit or NONE) do
+      ids = use("many").joined(ids, { use("filled_jobs").on_the_way(run, job) })
+    end
+  end
+  return ids
+end
+
+function microsteps.endless(state)
+  return "it took " .. LIMITS.eventless_steps .. " transitions in a row with no event, and is "
+    .. "still leaving '" .. state .. "'. Break the loop of always(), on_done() or at()"
+end
+
 -- Returns the states whose actions it stopped.
 local function stop_actions(run, envelope, transition)
   local cut = microsteps.first_cut(run, transition)
@@ -66,13 +87,13 @@ local function stop_actions(run, envelope, transition)
   return stopped
 end
 
--- A region may have waited although the run has not (see `lifecycle.is_early`).
+-- A region may have waited although the run has not (see `waited.is_early`).
 local function mark_waited(run, exits)
   for _, name in ipairs(exits) do
     local row = row_of(run, name)
-    local is_unmarked = not (row.initial or row.action or lifecycle.has_waited_in(run, row.number))
+    local is_unmarked = not (row.initial or row.action or waited.has(run, row.number))
     if is_unmarked and configuration.entry(run, name) <= run.more.unsettled.since then
-      lifecycle.mark_waited(run, row.number)
+      waited.mark(run, row.number)
     end
   end
 end
@@ -122,7 +143,7 @@ function microsteps.take(run, envelope, choices)
       mark_waited(run, choice.exits)
     end
     choice.stopped = stop_actions(run, envelope, transition)
-    choice.jobs = lifecycle.leave(run, choice.exits)
+    choice.jobs = microsteps.leave(run, choice.exits)
   end
   for position = 1, #choices do
     move(run, envelope, choices[position], position == #choices)

@@ -108,7 +108,7 @@ return function(run, verdict)
         return
       end
     elseif unsettled.steps == LIMITS.eventless_steps then
-      unsettled.steps, problem = 0, lifecycle.endless(chosen[1].transition.source)
+      unsettled.steps, problem = 0, microsteps.endless(chosen[1].transition.source)
     else
       unsettled.steps = unsettled.steps + 1
       microsteps.take(run, envelope, chosen)

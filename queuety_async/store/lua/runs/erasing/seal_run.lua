@@ -10,10 +10,10 @@ return function(id, visit)
   if run and (visit or run.visit) == run.visit then
     run.erased = true
     if not runs.has_ended(run) or runs.is_retryable(run) then
-      use("lifecycle").cancel(run)
+      use("aborts").at_once(run)
     end
     run.more.expires = nil
-    runs.save(run)
+    use("saving").save(run)
   end
   return run and run.visit
 end

@@ -4,7 +4,7 @@
 --   {"applied" | "queued" | "duplicate", id of the "received" event}
 --   {"rejected", reason, detail, view}
 --   {"question", question}    nothing is written; come back with a verdict
-local routing, runs, commits = use("routing"), use("runs"), use("commits")
+local commits, routing, runs, saving = use("commits"), use("routing"), use("runs"), use("saving")
 local timeline, transitions = use("timeline"), use("transitions")
 local delivery = {}
 
@@ -18,7 +18,7 @@ local function reject(run, envelope, reason, detail, attended)
     if not attended then
       use("mailbox").keep_undelivered(run, envelope, reason, detail)
     end
-    runs.save(run)
+    saving.save(run)
   end
   return { "rejected", reason, detail, runs.view(run) }
 end
@@ -50,7 +50,7 @@ function delivery.receive(run, envelope, attended, judges, verdict)
     elseif is_full(run, envelope) then
       -- Loaded afresh, so that a flood does not fill the timeline instead.
       envelope.number = nil
-      return reject(runs.load(run.id), envelope, "mailbox_full", "", attended)
+      return reject(saving.load(run.id), envelope, "mailbox_full", "", attended)
     else
       received[3], envelope.validated = not traits.schema and envelope.payload, nil
       use("mailbox").add(run, envelope, route ~= "queue")

@@ -4,7 +4,7 @@
 return function(id)
   local run, numbers, events = use("runs").read(id), {}, {}
   for number = 0, run and 8 * #run.waited - 1 or -1 do
-    numbers[#numbers + 1] = use("lifecycle").has_waited_in(run, number) and number or nil
+    numbers[#numbers + 1] = use("waited").has(run, number) and number or nil
   end
   for event in pairs(run and run.more.awaited or {}) do
     events[#events + 1] = event

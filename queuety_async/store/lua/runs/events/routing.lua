@@ -1,6 +1,5 @@
 -- Decide what becomes of an event now: these are the rules of the mailbox.
-local lifecycle, rows, runs = use("lifecycle"), use("rows"), use("runs")
-local transitions = use("transitions")
+local rows, runs, transitions = use("rows"), use("runs"), use("transitions")
 local routing = {}
 
 -- A generated state takes no event itself; its action `collects` envelopes from the mailbox.
@@ -26,7 +25,7 @@ local function try_while_busy(run, envelope, verdict)
     return "queue"
   end
   local takers = rows.takers(run.definition, event)
-  if takers and lifecycle.is_early(run, event) then
+  if takers and use("waited").is_early(run, event) then
     return "queue"
   end
   return "rejected", takers and "busy" or "no_transition", ""

@@ -25,5 +25,5 @@ return function(run)
     }
     timeline.write_snapshot(run)
   end
-  runs.save(run)
+  use("saving").save(run)
 end

@@ -2,7 +2,7 @@
 --
 -- Reply  "imported"; "overtaken" by another import; or the id of the run that has its key, and
 --        then what was staged is removed
-local runs, tasks = use("runs"), use("tasks")
+local runs, saving, tasks = use("runs"), use("saving"), use("tasks")
 
 local function enqueue_work(run)
   if run.more.fan then
@@ -38,12 +38,12 @@ return function(id, importer)
   end
   redis.call("HSET", key, "head", staged[2])
   redis.call("HDEL", key, "importer", "staged_head", "watchers", "stub")
-  local run = runs.load(id)
+  local run = saving.load(id)
   for _, indexed in ipairs(runs.row(run).index_by or {}) do
     run.writes[indexed] = redis.call("HGET", key, indexed) or nil
   end
   run.new, run.saved_bucket, run.saved_due, run.more.judging = true, nil, nil, nil
-  runs.save(run)
+  saving.save(run)
   for definition in pairs(run.more.former or {}) do
     use("index").hold_definition(definition, id, 1)
   end

@@ -14,7 +14,7 @@ local function written(run)
   return fields
 end
 
--- For `runs.save`.
+-- For saving.lua.
 function editions.follow(run, is_large)
   local more, edited = run.more, written(run)
   if run.stub then

@@ -6,6 +6,6 @@ local attempts, runs = use("attempts"), use("runs")
 return attempts.fenced(function(run, _, field, page)
   run.more.paged = true
   runs.side_set(run, field, page)
-  runs.save(run)
+  use("saving").save(run)
   return { "committed" }
 end)
