@@ -50,7 +50,7 @@ class Oversight:
         return {work.handler.name for works in lingering for work in works}
 
     def leases(self) -> list[Lease]:
-        return self._worker._leases() if hasattr(self._worker, "_heartbeats") else []
+        return self._worker._leases()
 
     def hung_handlers(self) -> list[str]:
         """Those that have run on for a lease past their timeouts."""
@@ -60,5 +60,6 @@ class Oversight:
         return sorted({work.handler.name for work in core.overdue(core.settings.lease_ms / 1000)})
 
     def has_handlers_on_the_loop(self) -> bool:
-        running = self._worker._core.running if hasattr(self._worker, "_core") else ()
+        # A worker has no core until it is entered.
+        running = self._worker._core.running if self._worker._heartbeats else ()
         return any(task.in_handler for task in running)

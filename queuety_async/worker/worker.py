@@ -54,6 +54,7 @@ class Worker:
         self._exits: AsyncExitStack | None = None
         self._failures: dict[str, tuple[float, str]] = {}
         self._waiting_for_memory = False
+        self._heartbeats: list[Heartbeat] = []
         self._marks: Marks | None = None
         self._lease_taken: Callable[[], None] = lambda: None
         # The test harness holds a worker back through this.

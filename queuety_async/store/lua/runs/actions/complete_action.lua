@@ -51,7 +51,7 @@ return attempts.fenced(function(run, attempt, result, verdict)
   local action = attempt.action or run
   if result.rev and result.rev ~= run.rev then
     return { "moved" }, true
-  elseif runs.is_large(run) and not use("state_size")(run, result.changes) then
+  elseif runs.is_large(run) and use("excess")(run, result.changes) then
     return { "too_large" }, true
   end
   -- A step that awaits a verdict came first, and may yet stop this action.

@@ -44,9 +44,10 @@ end
 -- reason if that is not an invalid payload.
 function payloads.absorb(run, envelope, transition)
   local list, fields = transition.append_to, merged_part(envelope, transition)
-  local changes = use("runs").is_large(run) and { fields, list and envelope.payload or {}, {} }
-  if changes and not use("state_size")(run, changes) then
-    return nil, "the state would pass its limit of " .. LIMITS.state_bytes / 2 ^ 20 .. " MiB"
+  local problem = use("runs").is_large(run)
+    and use("excess")(run, { fields, list and envelope.payload or {}, {} })
+  if problem then
+    return nil, problem
   elseif list and not data.can_append(run, list) then
     return nil, "it is appended to " .. list .. ", which is not a list"
   elseif list then

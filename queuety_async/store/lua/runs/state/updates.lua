@@ -4,9 +4,6 @@
 local data, runs = use("data"), use("runs")
 
 return function(run, changes, merged)
-  if runs.is_large(run) and not use("state_size")(run, changes) then
-    return "the state would pass its limit of " .. LIMITS.state_bytes / 2 ^ 20 .. " MiB"
-  end
   local extend, is_merged = changes[2], {}
   for position = 1, #merged, 2 do
     is_merged[merged[position]] = true
@@ -17,4 +14,5 @@ return function(run, changes, merged)
       return "its update appends to " .. key .. ", which is merged or is not a list"
     end
   end
+  return runs.is_large(run) and use("excess")(run, changes)
 end

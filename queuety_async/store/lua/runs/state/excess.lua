@@ -22,7 +22,7 @@ local function measure(run)
   return total, by_key
 end
 
--- Whether the state can take these {assign, extend, remove}. It can always shrink.
+-- Why the state cannot take these {assign, extend, remove}, if it cannot. It can always shrink.
 return function(run, changes)
   local assign = changes[1]
   local added = documents.bytes(assign) + documents.bytes(changes[2])
@@ -37,9 +37,8 @@ return function(run, changes)
     end
     room = LIMITS.state_bytes - total - added
   end
-  if room >= 0 or added <= 0 then
-    run.more.room = room
-    return true
+  if room < 0 and added > 0 then
+    return "the state would pass its limit of " .. LIMITS.state_bytes / 2 ^ 20 .. " MiB"
   end
-  return false
+  run.more.room = room
 end
