@@ -38,10 +38,10 @@ class Prefetcher:
         core = self._core
         slots = core.settings.concurrency
         fit = not self.waiting and len(core.running) + len(claimed) <= slots
-        if fit and not shard.transport.is_far:
+        if fit and not shard.is_far:
             return self._start(claimed)
         now = core.loop.time()
-        due = now + _WAIT_SECONDS + 2 * shard.transport.round_trip
+        due = now + _WAIT_SECONDS + 2 * shard.round_trip
         if len(claimed) == asked and now > self._resting_until:
             # The last full claim came a moment ago, and has already been done.
             if now < self._wanted_until and not (core.running or self.waiting):
