@@ -55,14 +55,15 @@ async def test_a_fork_in_mid_step_goes_on_with_its_event(h):
 
 
 @pytest.mark.parametrize("leaves", [False, True])
+@pytest.mark.parametrize("fails", [False, True])
 async def test_an_action_that_ends_does_not_overtake_a_step_that_awaits_a_verdict(
-    app, stranger, leaves
+    app, stranger, leaves, fails
 ):
     gate = Gate()
 
     async def work():
         await gate.hold()
-        return "worked"
+        return broken() if fails else "worked"
 
     builder = app.machine("m").state("top", parallel=True).state("a", parent="top")
     builder = deciding(builder, parent="a")
@@ -70,7 +71,7 @@ async def test_an_action_that_ends_does_not_overtake_a_step_that_awaits_a_verdic
         builder = builder.state("b", parent="top").always("out", when.in_state("approved"))
     else:
         builder = builder.state("b", parent="top")
-    builder = builder.state("busy", parent="b").action(work).on("worked", "idle")
+    builder = builder.state("busy", parent="b").action(work).on("worked", "idle").on_error("idle")
     run = app.get_run(await builder.state("idle", parent="b").state("out").dispatch({"divisor": 1}))
     # The action has the only slot, so the verdict task must wait for it.
     async with app.worker(concurrency=1):

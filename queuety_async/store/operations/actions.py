@@ -146,6 +146,7 @@ class Failure(msgspec.Struct, omit_defaults=True):
 Loading: TypeAlias = ActionInput | Held | Stale
 Recording: TypeAlias = Fenced | Held
 Completion: TypeAlias = Fenced | Rejection | Asked | NotAList | TooLarge | Moved
+Failing: TypeAlias = Fenced | Asked
 Judging: TypeAlias = Committed | LeaseLost | Asked
 
 # The length of MessagePack's header for a string of 32 bytes or more, by its first byte.
@@ -156,7 +157,7 @@ _LOAD = Operation[Loading]("load_action", Loading, routes=True, retries_forever=
 _HOLD = Operation[Fenced]("hold_action", Fenced, routes=True, retries_forever=True)
 _RECORD = Operation[Recording]("record_attempt", Recording, routes=True, retries_forever=True)
 _COMPLETE = Operation[Completion]("complete_action", Completion, routes=True, retries_forever=True)
-_FAIL = Operation[Fenced]("fail_action", Fenced, routes=True, retries_forever=True)
+_FAIL = Operation[Failing]("fail_action", Failing, routes=True, retries_forever=True)
 _JUDGE = Operation[Judging]("judge_run", Judging, routes=True, retries_forever=True)
 
 
@@ -193,8 +194,11 @@ def complete(
     return shard.call(_COMPLETE, (attempt, result, verdict), keys, (attempt.lane, *lanes))
 
 
-def fail(shard: Shard, attempt: Attempt, failure: Failure) -> Future[Fenced]:
-    return shard.call(_FAIL, (attempt, failure), shard.keys.run(attempt.id), (attempt.lane,))
+def fail(
+    shard: Shard, attempt: Attempt, failure: Failure, verdict: Verdict | None
+) -> Future[Failing]:
+    arguments = (attempt, failure, verdict)
+    return shard.call(_FAIL, arguments, shard.keys.run(attempt.id), (attempt.lane,))
 
 
 def judge(

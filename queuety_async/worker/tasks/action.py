@@ -29,7 +29,7 @@ from queuety_async.store.operations.actions import (
     NotAList,
     TooLarge,
 )
-from queuety_async.store.operations.messages import Asked, Committed, Rejection
+from queuety_async.store.operations.messages import Asked, Committed, Rejection, Verdict
 from queuety_async.store.task_names import RunTask
 from queuety_async.worker.tasks.attempt import Work
 from queuety_async.worker.tasks.results import to_result
@@ -215,13 +215,8 @@ class ActionWork(Work):
             check_keys(self.definition, changes.assign + changes.extend, "the result")
         reply = await actions.complete(self.shard, self.fence(), result, None)
         while type(reply) is Asked:
-            try:
-                verdict = await verdicts.judge_within(
-                    self.timeout, self.core.runtime, self.shard, reply.question
-                )
-            except verdicts.LacksCode as lacking:
-                own = label("action", self.handler.name, self.definition.name)
-                return await self.leave_for_another_worker([own, *lacking.labels])
+            if not (verdict := await self._judge(reply)):
+                return None
             reply = await actions.complete(self.shard, self.fence(), result, verdict)
         if type(reply) is Moved:
             # The lists that it only added to may no longer be the stored ones.
@@ -235,6 +230,16 @@ class ActionWork(Work):
         if type(reply) is Rejection:
             raise Permanent(self._explain(result, reply))
         return self.notice(reply)
+
+    async def _judge(self, asked: Asked) -> Verdict | None:
+        """None if it has left the task for a worker that has the code."""
+        runtime = self.core.runtime
+        try:
+            return await verdicts.judge_within(self.timeout, runtime, self.shard, asked.question)
+        except verdicts.LacksCode as lacking:
+            own = label("action", self.handler.name, self.definition.name)
+            await self.leave_for_another_worker([own, *lacking.labels])
+            return None
 
     def _explain(self, result: ActionResult, rejection: Rejection) -> str:
         state = self.loaded.state_name
@@ -250,4 +255,9 @@ class ActionWork(Work):
         if error is not None:
             failure.error = codec.text(error)
             failure.error_fields = None if delay_ms else codec.to_fields(error, "the error")
-        self.notice(await actions.fail(self.shard, self.fence(), failure))
+        reply = await actions.fail(self.shard, self.fence(), failure, None)
+        while type(reply) is Asked:
+            if not (verdict := await self._judge(reply)):
+                return
+            reply = await actions.fail(self.shard, self.fence(), failure, verdict)
+        self.notice(reply)

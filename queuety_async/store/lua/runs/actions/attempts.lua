@@ -36,6 +36,18 @@ function attempts.begin(run, attempt)
   end
 end
 
+-- A chart's step that awaits a verdict came before this attempt's end, and may yet stop its action.
+-- Returns a question, or "stale", as the reply if the attempt cannot go on to commit.
+function attempts.settle_first(run, attempt, verdict)
+  local question = use("chart_events").settle(run, "all", verdict)
+  if not question and attempt.action.fencing_token == 0 then
+    commits.make(run)
+    use("lanes").finish(attempt.lane, attempt.entry)
+    return { "stale" }
+  end
+  return question
+end
+
 -- Make an operation that ends an attempt out of `commit(run, attempt, ...)`, which is called only
 -- if the attempt may write. A stale one's entry is dropped.
 function attempts.fenced(commit)

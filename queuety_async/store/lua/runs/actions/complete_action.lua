@@ -54,14 +54,9 @@ return attempts.fenced(function(run, attempt, result, verdict)
   elseif runs.is_large(run) and use("excess")(run, result.changes) then
     return { "too_large" }, true
   end
-  -- A step that awaits a verdict came first, and may yet stop this action.
-  local question = run.more.unsettled and use("chart_events").settle(run, "all", verdict)
-  if question then
-    return question, true
-  elseif action.fencing_token == 0 then
-    commits.make(run)
-    lanes.finish(attempt.lane, attempt.entry)
-    return { "stale" }
+  local overtaking = run.more.unsettled and attempts.settle_first(run, attempt, verdict)
+  if overtaking then
+    return overtaking, true
   end
   attempts.begin(run, attempt)
   local not_a_list = data.change(run, result.changes)
@@ -101,7 +96,7 @@ return attempts.fenced(function(run, attempt, result, verdict)
     run.rev, run.more.seen = run.rev + 1, result.seen
     lifecycle.wait(run)
   end
-  question = action ~= run and use("chart_events").settle(run, "all", verdict)
+  local question = action ~= run and use("chart_events").settle(run, "all", verdict)
   if question then
     return question, true
   end

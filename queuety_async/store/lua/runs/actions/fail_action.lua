@@ -4,6 +4,7 @@
 -- Without an error the handler only asked to wait, which spends no attempt.
 --
 -- Reply  {"committed"}, {"stale"} or {"lease_lost"}
+--        {"question", question}  nothing written
 local attempts, batch, lifecycle = use("attempts"), use("batch"), use("lifecycle")
 local runs, commits, timeline = use("runs"), use("commits"), use("timeline")
 
@@ -18,7 +19,12 @@ local function take_on_error(run, action, row, failure)
   end
 end
 
-return attempts.fenced(function(run, attempt, failure)
+return attempts.fenced(function(run, attempt, failure, verdict)
+  local is_last = run.more.unsettled and not failure.delay_ms
+  local overtaking = is_last and attempts.settle_first(run, attempt, verdict)
+  if overtaking then
+    return overtaking, true
+  end
   local action = attempt.action or run
   local more, row = action.more, runs.row(run, action)
   attempts.begin(run, attempt)
