@@ -55,14 +55,6 @@ class Shard:
         return self.transport.round_trip
 
     @property
-    def is_far(self) -> bool:
-        return self.transport.is_far
-
-    @property
-    def round_trip(self) -> float:
-        return self.transport.round_trip
-
-    @property
     def rollbacks(self) -> int:
         """How often Redis has been found to have lost this process's writes."""
         return self.transport.rollbacks
