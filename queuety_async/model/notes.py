@@ -186,6 +186,12 @@ class InState(Note, tag="in"):
     state: str
     note: Transitioned | Enqueued | Began | Completed | Failed | Interrupted | TimerFired
 
+    def __post_init__(self) -> None:
+        """A move is not stored if all that it did was to go from this leaf to its target."""
+        if isinstance(self.note, Transitioned) and not self.note.move:
+            entered = self.note.entered
+            self.note.move = Move([self.state] if entered else [], entered)
+
 
 class Settled(Note, tag="settled"):
     """A chart has taken all the transitions that it can, and these states' actions are going."""

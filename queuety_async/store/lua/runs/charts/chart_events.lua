@@ -21,7 +21,8 @@ local function absorb(run, envelope, choices)
   local moment_keys = choices[1].leaf.moment_keys
   local received, restore = envelope.payload, (choices[2] or moment_keys) and backup(run)
   local reason, detail
-  for _, choice in ipairs(choices) do
+  for place = 1, #choices do
+    local choice = choices[place]
     envelope.payload, envelope.validated = received, choice.validated
     choice.merge, choice.keys, reason, detail =
       transitions.absorb(run, envelope, choice.transition, choice.changes)

@@ -94,17 +94,17 @@ local function while_busy(run, envelope)
 end
 
 local function take(run, envelope, choices)
-  for _, choice in ipairs(envelope.visit and choices or NONE) do
-    if is_stale(run, choice.transition, envelope.visit) then
+  for place = 1, envelope.visit and #choices or 0 do
+    if is_stale(run, choices[place].transition, envelope.visit) then
       return "rejected", "stale_visit", tostring(run.visit)
     end
   end
   -- A region may have waited although the run has not.
   local was_running = run.status == "running"
   local outcome, reason, detail = use("chart_events").take(run, envelope, choices)
-  for _, choice in ipairs(was_running and outcome == "applied" and choices or NONE) do
-    if not choice.transition.interrupt then
-      waited.mark(run, choice.leaf.number)
+  for place = 1, was_running and outcome == "applied" and #choices or 0 do
+    if not choices[place].transition.interrupt then
+      waited.mark(run, choices[place].leaf.number)
     end
   end
   return outcome, reason, detail
@@ -162,8 +162,8 @@ local function try(run, envelope, verdict, mark)
     run.more.actions and function(candidate)
       return is_held(run, candidate) and "held"
     end)
-  for _, choice in ipairs(choices or NONE) do
-    if choice.held then
+  for place = 1, choices and #choices or 0 do
+    if choices[place].held then
       timeline.undo(run, mark)
       return try_interrupts(run, envelope, verdict, true, while_busy)
     end

@@ -144,7 +144,9 @@ end
 -- Set the history states of the states that are being left. Returns what they now hold, or nil.
 function configuration.remember(run, exits)
   local remembered
-  for _, parent in ipairs(exits) do
+  -- The last is a leaf, and has no history state.
+  for place = 1, #exits - 1 do
+    local parent = exits[place]
     for _, history in ipairs(row_of(run, parent).histories or NONE) do
       local depth = #row_of(run, parent).path
       local names, is_deep = {}, row_of(run, history).history == "deep"
@@ -174,21 +176,29 @@ function configuration.replace(run, transition, entries, stamp)
   while active[place] and not configuration.is_in_domain(active[place].path, transition) do
     place = place + 1
   end
-  while active[place] and configuration.is_in_domain(active[place].path, transition) do
-    trail = table.remove(trails, place)
-    table.remove(active, place)
-    table.remove(leaves, place)
+  local after = place
+  while active[after] and configuration.is_in_domain(active[after].path, transition) do
+    trail, after = trails[after], after + 1
   end
-  for _, name in ipairs(entries) do
+  for position = 1, #entries do
+    local name = entries[position]
     local row = row_of(run, name)
     trail = string.sub(trail, 1, (#row.path - 1) * ENTRY_BYTES)
       .. struct.pack(ENTRY, (stamp or new_visit)(run, name))
     if not row.initial then
-      table.insert(trails, place, trail)
-      table.insert(active, place, row)
-      table.insert(leaves, place, name)
-      place = place + 1
+      if place == after then
+        after = after + 1
+        table.insert(trails, place, false)
+        table.insert(active, place, false)
+        table.insert(leaves, place, false)
+      end
+      trails[place], active[place], leaves[place], place = trail, row, name, place + 1
     end
+  end
+  for _ = place, after - 1 do
+    table.remove(trails, place)
+    table.remove(active, place)
+    table.remove(leaves, place)
   end
   local first, last, depth = active[1].path, active[#active].path, 1
   while first[depth + 1] and first[depth + 1] == last[depth + 1] do

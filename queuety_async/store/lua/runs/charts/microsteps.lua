@@ -109,21 +109,24 @@ local function move(run, envelope, choice, is_last)
     choice.jobs = use("many").joined(choice.jobs, { id })
   end
   local has_extras = choice.stopped[1] or choice.jobs[1] or envelope.eventless or remembered
-  local noted_move = is_last and not has_extras and wire.Move{ exited = exits, entered = entries }
-  noted_move = noted_move or wire.Move{
+  local is_plain = is_last and not has_extras and not (exits[2] or entries[2])
+    and entries[1] == (transition.targets or NONE)[1]
+  local noted_move = not is_plain and wire.Move{
     exited = exits, entered = entries, stopped = choice.stopped, jobs = choice.jobs,
     eventless = envelope.eventless or false, is_last = is_last, remembered = remembered,
-  }
+  } or nil
   timeline.note(run, { "in", transition.source, wire.Transitioned{
     target = transition.targets and transition.targets[1] or "", event = envelope.event,
     name = transition.name or "", envelope = envelope.number or 0, merge = choice.merge or "",
-    payload = choice.noted_payload or envelope.payload, keys = choice.keys or "",
-    changes = choice.changes or false, move = noted_move,
+    payload = choice.noted_payload or envelope.payload,
+    keys = choice.keys or (noted_move or choice.changes) and "",
+    changes = choice.changes or noted_move and false, move = noted_move,
   } })
   if transition.targets then
     configuration.replace(run, transition, entries)
   end
-  for _, name in ipairs(entries) do
+  for place = 1, #entries do
+    local name = entries[place]
     lifecycle.pass_through(run, name)
     if row_of(run, name).action then
       microsteps.owe_action(run, name, lifecycle.packed_cause(run.cause))
