@@ -21,7 +21,7 @@ lint: dev
 	if command -v luacheck >/dev/null; then luacheck -q queuety_async/store/lua; fi
 
 test: lint
-	$(BIN)/pytest -q -n 3 $(ARGS)
+	$(BIN)/pytest -q -n 4 --dist worksteal $(ARGS)
 
 # A warning, such as a link to a missing page or heading, fails the build.
 docs: dev

@@ -59,7 +59,7 @@ run_leg() {
     esac
     scripts/setup.sh dev
     PATH=$PATH:$PWD/.tools/bin
-    exec "${VENV:-.venv}/bin/pytest" -q -n 3 "$@"
+    exec "${VENV:-.venv}/bin/pytest" -q -n 4 --dist worksteal "$@"
 }
 
 chosen=""

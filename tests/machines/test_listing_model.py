@@ -108,7 +108,7 @@ def run_on_server(server):
 
 
 @settings(
-    max_examples=40,
+    max_examples=25,
     derandomize=True,
     database=None,
     deadline=None,

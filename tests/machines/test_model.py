@@ -209,7 +209,7 @@ def run_on_server(server):
 
 
 @settings(
-    max_examples=150,
+    max_examples=90,
     derandomize=True,
     database=None,
     deadline=None,

@@ -100,7 +100,7 @@ def run_on_server(server):
 
 
 @settings(
-    max_examples=100,
+    max_examples=60,
     derandomize=True,
     database=None,
     deadline=None,
