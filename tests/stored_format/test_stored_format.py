@@ -44,7 +44,8 @@ async def finish_machines(h, shop, ids):
         assert (await app.machine_artifact(ids[name], "receipt")).content == DATA
         trace = await app.machine_trace(ids[name])
         assert await app.machine_state_at(ids[name], trace.events[-1].id) == done.state
-    assert shop.calls == [("quote",)], "only the order that had not started lacks a saved quote"
+    quotes = [("quote",)] * (1 + ("acting chart" in ids))
+    assert shop.calls == quotes, "only the runs that had not started lack a saved quote"
     again = await app.machine_event(ids["waiting"], "note", {"n": 1}, event_id="first note")
     assert again.outcome == "duplicate"
     await app.cancel_workflow(ids["to cancel"])
@@ -65,13 +66,25 @@ async def finish_workflows(h, shop, ids):
     assert ("unreserve", ids["to cancel"]) in shop.calls
 
 
+async def finish_charts(h, shop, ids):
+    """Format 1 had none."""
+    for name in ids.keys() & {"acting chart", "held chart"}:
+        run = h.app.get_run(ids[name])
+        if name == "held chart":
+            assert (await run.call("release")).active_states == ["settled", "waiting"]
+        await h.advance(7200)
+        done = await run.status()
+        assert (done.status, done.state["log"]) == ("completed", [42])
+        assert (await run.trace()).events[-1].state_after == done.state
+
+
 async def run_to_the_end(path):
     with RedisServer() as server:
         ids, shop = load(server, path), Shop(server.url, writing=False)
         async with shop.app as app:
             assert (await app.queue_stats()).parked == 3
         async with harness(shop.app, url=server.url, namespace="queuety") as h:
-            for finish in (finish_jobs, finish_machines, finish_workflows):
+            for finish in (finish_jobs, finish_machines, finish_workflows, finish_charts):
                 await finish(h, shop, ids)
             stats = await h.app.queue_stats()
             assert stats.pending == stats.running == stats.parked == stats.delayed == 0

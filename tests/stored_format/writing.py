@@ -55,6 +55,10 @@ async def write(path):
             assert await eventually(lambda: worker.health().running == 3)
             await app.pause_queue()
             ids["queued"] = await _order(shop, "queued")
+            for name, events in (("acting chart", ["pay"]), ("held chart", ["pay", "hold"])):
+                ids[name] = await shop.chart.dispatch({"data": DATA, "notes": "x" * 20_000})
+                for event in events:
+                    await app.machine_event(ids[name], event)
             ids["pending"] = (await shop.echo.enqueue(value=DATA)).id
             lines = [{"written_ms": server.client.time()[0] * 1000, "ids": ids}]
             lines += dump(server.client)

@@ -9,6 +9,7 @@ from typing import Any
 
 from queuety_async.model import codec
 from queuety_async.model.table import (
+    ALWAYS,
     Definition,
     FilledJob,
     State,
@@ -169,7 +170,7 @@ def _of_chart(definition: Definition, state: State) -> dict[str, Any]:
     beside = [[tree.numbers[n] for n in tree.within(each)] for each in tree.regions_beside(name)]
     to_try = {event: list(by_source.items()) for event, by_source in sources.items()}
     return {"path": tree.path(name), "sources": to_try} | _present(
-        timed=any(each.timers for each in definition.chain(name)),
+        eventful=state.final or ALWAYS in sources or any(s.timers for s in definition.chain(name)),
         regions=state.parallel and tree.children[name],
         initial=_initial(definition, state),
         history=state.history,

@@ -96,9 +96,6 @@ return function(run, verdict)
   if more.deadline and more.deadline <= batch.now and not runs.has_ended(run) then
     use("aborts").go(run, runs.row(run).on_deadline, "deadline")
   end
-  if not (more.mail or more.timers or more.unsettled or more.blocked) then
-    return
-  end
   local envelope, numbers
   more.blocked = nil
   while not (numbers or more.paused and not more.unsettled or runs.has_ended(run)) do

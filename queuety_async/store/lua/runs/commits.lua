@@ -3,7 +3,8 @@ local saving = use("saving")
 local commits = {}
 
 function commits.make(run, verdict)
-  if next(run.more) then
+  local more = run.more
+  if more.mail or more.timers or more.deadline or more.unsettled or more.blocked then
     use("catching_up")(run, verdict)
   end
   saving.save(run)

@@ -28,7 +28,7 @@ end
 function chart_saving.follow(run, was, now)
   local item, old, new = run.stamp .. run.id, was and was.leaves or NONE, now and now.leaves or NONE
   local is_alike = was and now and was.definition == now.definition and was.phase == now.phase
-  for place = 1, math.max(#old, #new) do
+  for place = 1, #old > #new and #old or #new do
     if not is_alike or old[place] ~= new[place] then
       if old[place] then
         index.remove(bucket(was, old[place]), item)
@@ -39,8 +39,8 @@ function chart_saving.follow(run, was, now)
     end
   end
   -- The action inputs that were left for a claim are out of date.
-  for _, token in ipairs(was and was.tokens or NONE) do
-    redis.call("HDEL", keys.briefs, run.id .. "/" .. token)
+  for place = 1, was and #was.tokens or 0 do
+    redis.call("HDEL", keys.briefs, run.id .. "/" .. was.tokens[place])
   end
 end
 

@@ -49,8 +49,7 @@ end
 
 -- Returns a problem, if a timer cannot be set.
 local function arm(run, since)
-  local is_timed = run.visit > since and any_leaf_has(run, "timed")
-  for _, name in ipairs(is_timed and configuration.all(run) or NONE) do
+  for _, name in ipairs(run.visit > since and configuration.all(run) or NONE) do
     local is_new = row_of(run, name).timers and configuration.entry(run, name) > since
     local problem = is_new and use("visit_timers").arm(run, nil, name)
     if problem then
@@ -88,6 +87,11 @@ return function(run, verdict)
   run.cause = run.cause or kept_cause(run)
   if runs.row(run).moment_keys then
     use("visit_timers").follow(run, unsettled.since)
+  end
+  -- Such a leaf is final, or has an `always` or a timer on its path.
+  if not any_leaf_has(run, "eventful") then
+    rest(run)
+    return
   end
   local problem
   while not (problem or runs.has_ended(run)) do
