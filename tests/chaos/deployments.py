@@ -4,10 +4,13 @@ import asyncio
 import contextlib
 import json
 import signal
+import subprocess
 import tempfile
+from pathlib import Path
 
 from redis.crc import key_slot
 
+from queuety_async.store.embedded.server import find_server
 from queuety_async.store.keys import Keys
 from tests.chaos.errands import Notes
 from tests.chaos.workers import Log, Worker
@@ -86,6 +89,11 @@ class Deployment(contextlib.AsyncExitStack):
     async def kill_redis(self):
         node = self.chance.choice(self.nodes)
         node.kill()
+        for manifest in Path(node.folder.name).glob("appendonlydir/*.manifest"):
+            # As docs/guarantees.md asks of an operator.
+            fix = ["redis-check-aof", "--fix", manifest]
+            options = {"executable": find_server(), "input": b"y\n", "capture_output": True}
+            await asyncio.to_thread(subprocess.run, fix, check=True, **options)
         await asyncio.to_thread(node.start)
 
 

@@ -7,8 +7,10 @@ from pathlib import Path
 
 import psutil
 import pytest
+import redis
 
 from queuety_async import ConfigurationError
+from queuety_async.store.embedded.server import EmbeddedServer
 from tests.support.waiting import eventually
 
 OWNER = """
@@ -125,3 +127,26 @@ async def test_a_data_folder_that_cannot_be_made_is_named(folder, subject_at):
     folder.write_text("a file")
     with pytest.raises(ConfigurationError, match="QUEUETY_DATA_DIR"):
         await subject_at("embedded").app.__aenter__()
+
+
+async def test_a_script_that_a_crash_cut_in_half_is_never_applied(folder):
+    server, script = (
+        EmbeddedServer(folder),
+        "redis.call('RPUSH', 't', ARGV[1]) redis.call('SET', 'h', ARGV[2])",
+    )
+
+    async def write_and_crash(item):
+        with redis.Redis(unix_socket_path=await asyncio.to_thread(server.join)) as client:
+            client.eval(script, 0, item, "x" * 200)
+            items = client.lrange("t", 0, -1)
+        for process in servers_in(folder):
+            process.kill()
+        await eventually(lambda: not servers_in(folder))
+        return items
+
+    await write_and_crash("cut")
+    (log,) = folder.glob("appendonlydir/*.incr.aof")
+    log.write_bytes(log.read_bytes()[:-100])
+    await write_and_crash("second")
+    assert await write_and_crash("third") == [b"second", b"third"]
+    await asyncio.to_thread(server.leave)

@@ -34,12 +34,12 @@ def find_server() -> str:
     return program
 
 
-def _ping(path: str) -> bytes:
+def _ping(path: str, command: bytes = b"PING") -> bytes:
     """The start of the server's answer; empty if none listens."""
     try:
         with socket.socket(socket.AF_UNIX) as connection:
             connection.connect(path)
-            connection.sendall(b"PING\r\n")
+            connection.sendall(command + b"\r\n")
             return connection.recv(5)
     except OSError:
         return b""
@@ -124,6 +124,18 @@ class EmbeddedServer:
         if len(os.fsencode(path)) > _LONGEST_SOCKET_PATH:
             path = str(Path(tempfile.mkdtemp(prefix=reaper.OUTSIDE_PREFIX, dir="/tmp"), "socket"))
         (self.folder / reaper.SOCKET_RECORD).write_text(path, "utf-8")
+        if self._durable and (self.folder / "server.pid").exists():
+            self._load_once(program, f"{path}~")
+        return self._launch(program, path)
+
+    def _load_once(self, program: str, private_path: str) -> None:
+        """A crash can cut the log inside a script's writes, and Redis takes two loads to drop them.
+
+        With a write between those two, it would apply half of that script.
+        """
+        _ping(self._launch(program, private_path), b"SHUTDOWN NOSAVE")
+
+    def _launch(self, program: str, path: str) -> str:
         settings = {
             "port": "0",
             "unixsocket": path,
