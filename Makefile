@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 export PYTHON VENV
 export PATH := $(PATH):$(CURDIR)/.tools/bin
+# The tests start hundreds of processes, and each would compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
 BIN = $(VENV)/bin
 
 .PHONY: demo test lint docs bench chaos matrix dev stubs
