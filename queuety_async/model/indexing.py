@@ -7,7 +7,6 @@ from typing import Any
 import msgspec
 
 from queuety_async.model import codec, limits
-from queuety_async.model.codec import Fields
 from queuety_async.model.errors import DefinitionError, InvalidValue
 from queuety_async.model.table import Definition
 
@@ -50,13 +49,6 @@ def refusal(key: str, json: str, what: str) -> InvalidValue:
 def fits(json: str) -> bool:
     """A run whose key is null, or missing, is just not found by it."""
     return json == "null" or is_indexable(json)
-
-
-def check_fields(definition: Definition, fields: Fields, what: str) -> None:
-    by_key = dict(zip(fields[::2], fields[1::2], strict=True))
-    for key in definition.index_by:
-        if not fits(json := by_key.get(codec.quoted(key), "null")):
-            raise refusal(key, json, what)
 
 
 def changed_key(

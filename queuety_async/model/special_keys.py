@@ -14,8 +14,13 @@ _read_moment = msgspec.json.Decoder(Annotated[datetime, msgspec.Meta(tz=True)] |
 
 
 def check_keys(definition: Definition, fields: Fields, what: str) -> None:
-    indexing.check_fields(definition, fields, what)
-    for key, json in zip(fields[::2], fields[1::2], strict=True):
+    if not (definition.index_by or definition.moment_keys):
+        return
+    by_key = dict(zip(fields[::2], fields[1::2], strict=True))
+    for key in definition.index_by:
+        if not indexing.fits(json := by_key.get(codec.quoted(key), "null")):
+            raise indexing.refusal(key, json, what)
+    for key, json in by_key.items():
         if key in definition.moment_keys:
             try:
                 _read_moment(json)
