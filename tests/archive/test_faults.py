@@ -253,8 +253,9 @@ async def test_near_maxmemory_runs_go_sooner_and_reads_need_no_writes(folder):
     with RedisServer(maxmemory="16mb") as redis:
         async with Queuety(redis.url, archive=folder.as_uri()) as app:
             diary = app.machine("diary").state("on").on("touch", None)
-            made = [await diary.dispatch({"text": str(n) * 100_000}) for n in range(10, 38)]
-            assert redis.client.info()["used_memory"] > 0.7 * 16 * 2**20
+            made = []
+            while redis.client.info()["used_memory"] < 0.75 * 16 * 2**20:
+                made.append(await diary.dispatch({"text": str(10 + len(made)) * 100_000}))
             async with app.worker():
                 await eventually(lambda: archived(app))
         async with Queuety(redis.url, archive=folder.as_uri()) as app:
