@@ -1,6 +1,7 @@
 """Everything that one process has for one shard."""
 
 import asyncio
+from collections.abc import AsyncIterator
 from typing import Any
 
 from queuety_async.model import ids
@@ -15,10 +16,10 @@ from queuety_async.store.transport.batcher import Batcher
 from queuety_async.store.transport.hints import Hints
 from queuety_async.store.transport.transport import Transport
 
-TEXT = Operation[str | bool]("command", str | bool, Access.READS)
-TEXTS = Operation[list[str]]("command", list[str], Access.READS)
-NUMBER = Operation[int]("command", int)
-PAGE = Operation[tuple[str, list[str]]]("command", tuple[str, list[str]], Access.READS)
+TEXT = Operation[str | bool]("command", Access.READS)
+TEXTS = Operation[list[str]]("command", Access.READS)
+NUMBER = Operation[int]("command")
+_PAGE = Operation[tuple[str, list[str]]]("command", Access.READS)
 
 
 class Shard:
@@ -87,15 +88,23 @@ class Shard:
         value = await self.read(TEXT, "HGET", fixed_key, name)
         return value if isinstance(value, str) else None
 
+    async def scan(self, fixed_key: str, pattern: str = "*") -> AsyncIterator[tuple[str, str]]:
+        """The fields of a hash of text that match, with their values. One may come twice."""
+        cursor = None
+        while cursor != "0":
+            words = (cursor or 0, "MATCH", pattern, "COUNT", 2000)
+            cursor, flat = await self.read(_PAGE, "HSCAN", fixed_key, *words)
+            for pair in zip(flat[::2], flat[1::2], strict=True):
+                yield pair
+
     async def fields(self, fixed_key: str) -> dict[str, str]:
-        """A whole hash of text, read in pages."""
-        found: dict[str, str] = {}
+        return {name: value async for name, value in self.scan(fixed_key)}
+
+    async def for_each_page(self, operation: Operation[str], *arguments: Any) -> None:
+        """For an operation that takes a cursor last, and returns the next."""
         cursor = "0"
-        while True:
-            cursor, flat = await self.read(PAGE, "HSCAN", fixed_key, cursor, "COUNT", 2000)
-            found.update(zip(flat[::2], flat[1::2], strict=True))
-            if cursor == "0":
-                return found
+        while (cursor := await self.call(operation, (*arguments, cursor))) != "0":
+            pass
 
     async def close(self, timeout: float) -> None:
         await self.batcher.close(timeout)

@@ -24,9 +24,8 @@ from queuety_async.store.connection.nodes import (
     read_cluster,
     read_info,
     unless_away,
-    visiting,
 )
-from queuety_async.store.connection.server import Address, Server, address_of
+from queuety_async.store.connection.server import Address, Server, address_of, closing
 from queuety_async.store.layout import Layout
 from queuety_async.store.settings import Settings
 from queuety_async.store.shard import Shard
@@ -109,7 +108,7 @@ class Store:
         # A seed may be another name for a node, so its slots say whether it has been met.
         for address, slots in cluster.primaries.items() if cluster else ():
             if first_shard_in(slots, len(self.shards)) is None:
-                async with unless_away(), visiting(self.server, address) as connection:
+                async with unless_away(), closing(self.server.connect(address)) as connection:
                     found[address] = await self._describe(connection)
         return list(found.values())
 

@@ -18,9 +18,8 @@ from queuety_async.store.connection.nodes import (
     parse_info,
     read_cluster,
     unless_away,
-    visiting,
 )
-from queuety_async.store.connection.server import Address, Server, address_of, ask_all
+from queuety_async.store.connection.server import Address, Server, address_of, ask_all, closing
 from queuety_async.store.layout import Layout, create_layout, layout_question, parse_layout
 from queuety_async.store.settings import Settings
 
@@ -112,7 +111,7 @@ async def _check_node(
 ) -> None:
     """Each node has its own settings and users. Only one with a shard can run a script."""
     where, trial = f"{address[0]}:{address[1]}", Trial(settings, shard or 0)
-    async with unless_away(), visiting(server, address) as connection:
+    async with unless_away(), closing(server.connect(address)) as connection:
         commands = [] if shard is None else trial.commands
         about, *tried = await ask_all(connection, ["INFO"], *commands)
         await _check(connection, parse_info(about), trial, tried, settings, where)

@@ -11,7 +11,7 @@ from redis.exceptions import RedisError, ResponseError
 
 from queuety_async.store.connection.errors import error_code
 from queuety_async.store.connection.needs import is_denied
-from queuety_async.store.connection.server import Address, Server, address_of, ask_all
+from queuety_async.store.connection.server import Address, address_of, ask_all
 from queuety_async.store.keys import Keys
 
 _NODE_SECONDS = 2
@@ -76,15 +76,6 @@ def first_shard_in(slots: list[range], shard_count: int) -> int | None:
         if any(slot in each for each in slots):
             return shard
     return None
-
-
-@contextlib.asynccontextmanager
-async def visiting(server: Server, address: Address | None) -> AsyncIterator[AbstractConnection]:
-    connection = await server.connect(address)
-    try:
-        yield connection
-    finally:
-        await connection.disconnect(nowait=True)
 
 
 @contextlib.asynccontextmanager

@@ -17,7 +17,7 @@ from redis.exceptions import NoPermissionError, RedisError
 
 from queuety_async.model.logs import log
 from queuety_async.store.background import detached, forever, stop
-from queuety_async.store.connection.server import Address, Server, address_of, ask, ask_all
+from queuety_async.store.connection.server import Address, Server, address_of, ask, ask_all, closing
 
 # Until then, a sentinel other than the one that announced a switch may name the old primary.
 _SENTINELS_AGREE_SECONDS = 3
@@ -112,11 +112,8 @@ class Sentinel(Server):
 
     async def _ask(self, address: Address) -> Address | RedisError:
         try:
-            sentinel = await self._dial(address, **self._login)
-            try:
+            async with closing(self._dial(address, **self._login)) as sentinel:
                 primary = await ask(sentinel, "SENTINEL", "GET-MASTER-ADDR-BY-NAME", self._service)
-            finally:
-                await sentinel.disconnect(nowait=True)
         except RedisError as error:
             return error
         if not primary:
@@ -126,14 +123,11 @@ class Sentinel(Server):
     async def _listen(self, address: Address) -> None:
         while True:
             try:
-                sentinel = await self._dial(address, **self._login)
-                try:
+                async with closing(self._dial(address, **self._login)) as sentinel:
                     await ask(sentinel, "SUBSCRIBE", _SWITCHED)
                     self._unreachable.discard(address)
                     await sentinel.send_command("SUBSCRIBE", _BEGUN, _PROMOTED, *_ABORTED)
                     await self._follow(sentinel)
-                finally:
-                    await sentinel.disconnect(nowait=True)
             except (RedisError, ValueError) as error:
                 if address not in self._unreachable:
                     self._unreachable.add(address)

@@ -3,9 +3,10 @@
 Connections never retry by themselves: only `Transport` knows what is safe to send again.
 """
 
+import contextlib
 import inspect
 import re
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Awaitable, Sequence
 from typing import Any, NoReturn, TypeAlias
 from weakref import WeakKeyDictionary
 
@@ -69,6 +70,15 @@ async def ask(connection: AbstractConnection, *words: Any) -> Any:
     if isinstance(reply, ResponseError):
         raise reply
     return reply
+
+
+@contextlib.asynccontextmanager
+async def closing(opening: Awaitable[AbstractConnection]) -> AsyncIterator[AbstractConnection]:
+    connection = await opening
+    try:
+        yield connection
+    finally:
+        await connection.disconnect(nowait=True)
 
 
 def _stay_closed(connection: AbstractConnection) -> NoReturn:

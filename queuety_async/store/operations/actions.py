@@ -153,12 +153,12 @@ Judging: TypeAlias = Committed | LeaseLost | Asked
 _STRING_HEADERS = {0xD9: 2, 0xDA: 3}
 _read_loaded = msgspec.msgpack.Decoder(ActionInput).decode
 
-_LOAD = Operation[Loading]("load_action", Loading, routes=True, retries_forever=True)
-_HOLD = Operation[Fenced]("hold_action", Fenced, routes=True, retries_forever=True)
-_RECORD = Operation[Recording]("record_attempt", Recording, routes=True, retries_forever=True)
-_COMPLETE = Operation[Completion]("complete_action", Completion, routes=True, retries_forever=True)
-_FAIL = Operation[Failing]("fail_action", Failing, routes=True, retries_forever=True)
-_JUDGE = Operation[Judging]("judge_run", Judging, routes=True, retries_forever=True)
+_LOAD = Operation[Loading]("load_action", routes=True, retries_forever=True)
+_HOLD = Operation[Fenced]("hold_action", routes=True, retries_forever=True)
+_RECORD = Operation[Recording]("record_attempt", routes=True, retries_forever=True)
+_COMPLETE = Operation[Completion]("complete_action", routes=True, retries_forever=True)
+_FAIL = Operation[Failing]("fail_action", routes=True, retries_forever=True)
+_JUDGE = Operation[Judging]("judge_run", routes=True, retries_forever=True)
 
 
 def read_action_input(claimed: msgspec.Raw) -> ActionInput | None:

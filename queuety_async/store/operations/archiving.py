@@ -38,16 +38,16 @@ class ArchiveSurvey(msgspec.Struct, array_like=True):
         return self.used / self.maxmemory if self.maxmemory else 0
 
 
-_SURVEY = Operation[ArchiveSurvey]("survey_archive", ArchiveSurvey, Access.READS)
-_TAKE_RESTING = Operation[tuple[str, list[str]]]("take_resting", tuple[str, list[str]])
-_TAKE_DUE = Operation[list[str]]("take_due", list[str])
-_ARCHIVE = Operation[bool]("archive_run", bool)
-_WEIGH = Operation[int]("weigh_run", int, Access.READS)
-_OFFER = Operation[bool]("offer_runs", bool)
-_NOTE_ORPHANS = Operation[bool]("note_orphans", bool)
+_SURVEY = Operation[ArchiveSurvey]("survey_archive", Access.READS)
+_TAKE_RESTING = Operation[tuple[str, list[str]]]("take_resting")
+_TAKE_DUE = Operation[list[str]]("take_due")
+_ARCHIVE = Operation[bool]("archive_run")
+_WEIGH = Operation[int]("weigh_run", Access.READS)
+_OFFER = Operation[bool]("offer_runs")
+_NOTE_ORPHANS = Operation[bool]("note_orphans")
 # A full Redis takes a run back only for a call that it would take anyway.
-_RESTORE = Operation[int | None]("restore_run", int | None, routes=True)
-_RESTORE_IF_ROOM = Operation[int | None]("restore_run", int | None, Access.ADDS_WORK, routes=True)
+_RESTORE = Operation[int | None]("restore_run", routes=True)
+_RESTORE_IF_ROOM = Operation[int | None]("restore_run", Access.ADDS_WORK, routes=True)
 
 
 def survey(shard: Shard, settings: ArchiveSettings) -> Future[ArchiveSurvey]:

@@ -2,7 +2,7 @@
 
 from asyncio import Future
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import msgspec
 
@@ -44,18 +44,15 @@ class Admission(NamedTuple):
     never_fits: str
 
 
-_ACQUIRE = Operation[Admission | None](
-    "acquire", Admission | None, routes=True, retries_forever=True
-)
-_RELEASE = Operation[bool]("release", bool, routes=True, retries_forever=True)
-_FORGET = Operation[bool]("forget_waiter", bool, routes=True, retries_forever=True)
-_HOLD = Operation[bool]("hold_budget", bool, retries_forever=True)
-_SET = Operation[bool | None]("set_budget", bool | None, routes=True)
-_SERVE = Operation[bool]("serve_budgets", bool, routes=True)
-_READ = Operation[list[Budget]]("read_budgets", list[Budget], Access.READS)
-_WaitQueues: TypeAlias = tuple[list[WaitQueue], str]
-_BLOCKED = Operation[_WaitQueues]("read_blocked", _WaitQueues, Access.READS)
-_EXPLAIN = Operation[list[str]]("explain_wait", list[str], Access.READS)
+_ACQUIRE = Operation[Admission | None]("acquire", routes=True, retries_forever=True)
+_RELEASE = Operation[bool]("release", routes=True, retries_forever=True)
+_FORGET = Operation[bool]("forget_waiter", routes=True, retries_forever=True)
+_HOLD = Operation[bool]("hold_budget", retries_forever=True)
+_SET = Operation[bool | None]("set_budget", routes=True)
+_SERVE = Operation[bool]("serve_budgets", routes=True)
+_READ = Operation[list[Budget]]("read_budgets", Access.READS)
+_BLOCKED = Operation[tuple[list[WaitQueue], str]]("read_blocked", Access.READS)
+_EXPLAIN = Operation[list[str]]("explain_wait", Access.READS)
 
 
 def acquire(

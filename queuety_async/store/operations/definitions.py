@@ -14,7 +14,7 @@ from queuety_async.store.transport.batch import Operation
 
 # A definition that no run has and no process has stored for this long is collected.
 UNUSED_FOR_MS = 3_600_000
-_STORE = Operation[bool]("store_definition", bool, retries_forever=True)
+_STORE = Operation[bool]("store_definition", retries_forever=True)
 
 
 def expect_lanes(shard: Shard, definition: Definition) -> None:

@@ -10,11 +10,11 @@ from queuety_async.store.task_names import FRONT, lane_of
 from queuety_async.store.transport.batch import Access, Operation
 
 _PAGE = 200
-_SEAL = Operation[int | None]("seal_run", int | None, routes=True)
-_ERASE_RUN = Operation[bool]("erase_run", bool, routes=True)
-_LIST = Operation[list[str]]("list_belongings", list[str], Access.READS)
-_ERASE = Operation[bool]("erase_belonging", bool, routes=True)
-_FORGET = Operation[str]("forget_replies", str)
+_SEAL = Operation[int | None]("seal_run", routes=True)
+_ERASE_RUN = Operation[bool]("erase_run", routes=True)
+_LIST = Operation[list[str]]("list_belongings", Access.READS)
+_ERASE = Operation[bool]("erase_belonging", routes=True)
+_FORGET = Operation[str]("forget_replies")
 
 
 def seal(shard: Shard, run_id: str, visit: int | None = None) -> asyncio.Future[int | None]:
@@ -55,6 +55,4 @@ async def _erase_belonging(shard: Shard, identifier: str) -> None:
 
 
 async def forget_replies(shard: Shard, run_ids: Sequence[str]) -> None:
-    cursor, wanted = "0", dict.fromkeys(run_ids, True)
-    while (cursor := await shard.call(_FORGET, (wanted, cursor))) != "0":
-        pass
+    await shard.for_each_page(_FORGET, dict.fromkeys(run_ids, True))

@@ -2,20 +2,20 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
 from typing import TypeAlias
 
 from queuety_async.model.table import ID_LENGTH
 from queuety_async.store.operations.runs import run_key
 from queuety_async.store.operations.views import RunView
-from queuety_async.store.shard import PAGE, Shard
+from queuety_async.store.shard import Shard
 from queuety_async.store.transport.batch import Access, Operation
 
 _ROWS_A_CALL, _ORIGINS_A_CALL = 200, 1000
 _Lineage: TypeAlias = tuple[str, bool] | None
-_ROWS = Operation[list[RunView]]("read_rows", list[RunView], Access.READS)
-_ORIGINS = Operation[list[str]]("read_origins", list[str], Access.READS)
-_LINEAGE = Operation[_Lineage]("read_lineage", _Lineage, Access.READS)
+_ROWS = Operation[list[RunView]]("read_rows", Access.READS)
+_ORIGINS = Operation[list[str]]("read_origins", Access.READS)
+_LINEAGE = Operation[_Lineage]("read_lineage", Access.READS)
 
 
 async def rows(shard: Shard, run_ids: Sequence[str]) -> list[RunView]:
@@ -43,16 +43,6 @@ def lineage(shard: Shard, run_id: str) -> asyncio.Future[_Lineage]:
     return shard.call(_LINEAGE, (run_id,), shard.keys.run(run_id)[:1])
 
 
-async def _scan(shard: Shard, fixed_key: str, pattern: str) -> AsyncIterator[tuple[str, str]]:
-    """The fields of a hash that match, with their values. One may come twice."""
-    cursor = None
-    while cursor != "0":
-        words = (cursor or 0, "MATCH", pattern, "COUNT", 2000)
-        cursor, flat = await shard.read(PAGE, "HSCAN", fixed_key, *words)
-        for pair in zip(flat[::2], flat[1::2], strict=True):
-            yield pair
-
-
 def _literally(text: str) -> str:
     return re.sub(r"[][*?\\]", r"\\\g<0>", text)
 
@@ -61,7 +51,7 @@ async def keyed(shard: Shard, name: str | None, key_prefix: str, most: int) -> l
     """The ids of at most `most` runs, of either kind, whose idempotency keys start so."""
     found = []
     pattern = run_key("?", _literally(name) if name else "*", _literally(key_prefix)) + "*"
-    async for _, run_id in _scan(shard, "run_keys", pattern):
+    async for _, run_id in shard.scan("run_keys", pattern):
         found.append(run_id)
         if len(found) == most:
             break
@@ -70,4 +60,4 @@ async def keyed(shard: Shard, name: str | None, key_prefix: str, most: int) -> l
 
 async def stored_documents(shard: Shard) -> set[str]:
     """Those of all the definitions that are stored, whether or not a run has them."""
-    return {document async for _, document in _scan(shard, "definitions", "[0-9a-f]" * ID_LENGTH)}
+    return {document async for _, document in shard.scan("definitions", "[0-9a-f]" * ID_LENGTH)}

@@ -47,9 +47,9 @@ class Undelivered(msgspec.Struct, array_like=True):
     state: str = ""
 
 
-_LIST = Operation[list[str]]("list_index", list[str], Access.READS)
-_UNDELIVERED = Operation[Undelivered | None]("read_undelivered", Undelivered | None, Access.READS)
-_DISCARD = Operation[Undelivered | None]("read_undelivered", Undelivered | None)
+_LIST = Operation[list[str]]("list_index", Access.READS)
+_UNDELIVERED = Operation[Undelivered | None]("read_undelivered", Access.READS)
+_DISCARD = Operation[Undelivered | None]("read_undelivered")
 
 
 async def counts(shard: Shard) -> dict[str, int]:

@@ -55,8 +55,8 @@ class _Sorted(msgspec.Struct, array_like=True):
     reached: Position | None = None
 
 
-_SORTED = Operation[_Sorted]("read_sorted", _Sorted, Access.READS)
-_LABELS = Operation[list[Label | bool]]("label_jobs", list[Label | bool], Access.READS)
+_SORTED = Operation[_Sorted]("read_sorted", Access.READS)
+_LABELS = Operation[list[Label | bool]]("label_jobs", Access.READS)
 
 
 @lru_cache(maxsize=1024)

@@ -4,7 +4,7 @@ import contextlib
 import re
 from asyncio import Future
 from collections.abc import AsyncIterator
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, Self
 
 import msgspec
 
@@ -109,23 +109,20 @@ _read_spec = msgspec.json.Decoder(Spec).decode
 _read_text = msgspec.msgpack.Decoder(str).decode
 read_detail = msgspec.json.Decoder(Detail).decode
 
-ENQUEUE_DUE = Operation[bool]("enqueue_jobs", bool, Access.ADDS_WORK)
-ENQUEUE_DELAYED = Operation[bool]("enqueue_delayed", bool, Access.ADDS_WORK)
-ENQUEUE = Operation[list[str]]("enqueue_timed", list[str], Access.ADDS_WORK)
-_SPEC = Operation[msgspec.Raw]("command", msgspec.Raw, Access.READS, retries_forever=True)
-_COMPLETE = Operation[bool]("complete_jobs", bool, retries_forever=True)
-_COMPLETE_ORDERED = Operation[bool]("complete_jobs", bool, routes=True, retries_forever=True)
-_START = Operation[Fenced]("start_job", Fenced, routes=True, retries_forever=True)
-_LEAVE = Operation[bool]("leave_cancelled", bool, routes=True, retries_forever=True)
-_FINISH = Operation[Fenced]("finish_job", Fenced, routes=True, retries_forever=True)
-_RECORD = Operation[Fenced]("record_job", Fenced, retries_forever=True)
-_READ = Operation[StoredJob | None]("read_job", StoredJob | None, Access.READS)
-_WATCH = Operation[StoredJob | None]("read_job", StoredJob | None, Access.WATCHES)
-_Page: TypeAlias = tuple[str, list[msgspec.Raw], int]
-_SCAN = Operation[_Page]("scan_jobs", _Page, Access.READS)
-_CONTROL = Operation[tuple[bool, str, str] | None](
-    "control_job", tuple[bool, str, str] | None, routes=True
-)
+ENQUEUE_DUE = Operation[bool]("enqueue_jobs", Access.ADDS_WORK)
+ENQUEUE_DELAYED = Operation[bool]("enqueue_delayed", Access.ADDS_WORK)
+ENQUEUE = Operation[list[str]]("enqueue_timed", Access.ADDS_WORK)
+_SPEC = Operation[msgspec.Raw]("command", Access.READS, retries_forever=True)
+_COMPLETE = Operation[bool]("complete_jobs", retries_forever=True)
+_COMPLETE_ORDERED = Operation[bool]("complete_jobs", routes=True, retries_forever=True)
+_START = Operation[Fenced]("start_job", routes=True, retries_forever=True)
+_LEAVE = Operation[bool]("leave_cancelled", routes=True, retries_forever=True)
+_FINISH = Operation[Fenced]("finish_job", routes=True, retries_forever=True)
+_RECORD = Operation[Fenced]("record_job", retries_forever=True)
+_READ = Operation[StoredJob | None]("read_job", Access.READS)
+_WATCH = Operation[StoredJob | None]("read_job", Access.WATCHES)
+_SCAN = Operation[tuple[str, list[msgspec.Raw], int]]("scan_jobs", Access.READS)
+_CONTROL = Operation[tuple[bool, str, str] | None]("control_job", routes=True)
 
 
 def spec_around_arguments(

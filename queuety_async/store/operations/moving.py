@@ -43,9 +43,9 @@ class ExportPage(msgspec.Struct, array_like=True):
     absent: Absent | None = None
 
 
-_EXPORT = Operation[ExportPage | None]("export_run", ExportPage | None, Access.READS)
-_STAGE = Operation[str]("stage_run", str, Access.ADDS_WORK)
-_IMPORT = Operation[str]("import_run", str, Access.ADDS_WORK, routes=True)
+_EXPORT = Operation[ExportPage | None]("export_run", Access.READS)
+_STAGE = Operation[str]("stage_run", Access.ADDS_WORK)
+_IMPORT = Operation[str]("import_run", Access.ADDS_WORK, routes=True)
 
 
 def export(shard: Shard, run_id: str, after: ExportPage | None) -> Future[ExportPage | None]:

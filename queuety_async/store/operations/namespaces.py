@@ -25,10 +25,10 @@ class KeyPage(msgspec.Struct, array_like=True):
     object: str
 
 
-_READ = Operation[KeyPage]("read_key", KeyPage, Access.READS)
-_WRITE = Operation[bool]("write_keys", bool, Access.ADDS_WORK)
-_BEGIN = Operation[Beginning]("begin_import", Beginning, Access.ADDS_WORK)
-_MAY_BEGIN = Operation[Beginning]("begin_import", Beginning, Access.READS)
+_READ = Operation[KeyPage]("read_key", Access.READS)
+_WRITE = Operation[bool]("write_keys", Access.ADDS_WORK)
+_BEGIN = Operation[Beginning]("begin_import", Access.ADDS_WORK)
+_MAY_BEGIN = Operation[Beginning]("begin_import", Access.READS)
 
 
 def read(shard: Shard, name: str, position: str) -> Future[KeyPage]:

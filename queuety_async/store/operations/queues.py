@@ -22,9 +22,9 @@ class LaneFigures(msgspec.Struct, array_like=True):
     claimed_entries: list[str]
 
 
-_LANE = Operation[LaneFigures]("read_lane", LaneFigures, Access.READS)
-_FLAG = Operation[bool]("flag_queue", bool)
-_RECORD = Operation[bool]("record_statistics", bool, retries_forever=True)
+_LANE = Operation[LaneFigures]("read_lane", Access.READS)
+_FLAG = Operation[bool]("flag_queue")
+_RECORD = Operation[bool]("record_statistics", retries_forever=True)
 
 
 def read_lane(

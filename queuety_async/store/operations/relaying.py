@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Iterable, Sequence
-from typing import TypeAlias
 
 import msgspec
 
@@ -12,8 +11,7 @@ from queuety_async.store.shard import Shard
 from queuety_async.store.transport.batch import Access, Operation
 
 START = "0-0"
-_Page: TypeAlias = tuple[list[Relayed], str]
-_READ = Operation[_Page]("read_outbox", _Page, Access.READS)
+_READ = Operation[tuple[list[Relayed], str]]("read_outbox", Access.READS)
 
 
 class _Start(msgspec.Struct):

@@ -103,32 +103,25 @@ class Standing(msgspec.Struct):
     branches: tuple[int, int] | None = None
 
 
-_STANDING = Operation[Standing | None]("read_standing", Standing | None, Access.READS)
+_STANDING = Operation[Standing | None]("read_standing", Access.READS)
 _Children: TypeAlias = tuple[int, list[str]] | None
-_CHILDREN = Operation[_Children]("read_children", _Children, Access.READS)
-_REWIND = Operation[bool]("rewind_run", bool, Access.ADDS_WORK, routes=True)
-_START = Operation[Starting]("start_run", Starting, Access.ADDS_WORK, routes=True)
-_SEND = Operation[Delivery]("send_event", Delivery, Access.ADDS_WORK, routes=True)
-_READ = Operation[_Reading | None]("read_run", _Reading | None, Access.READS)
-_WATCH = Operation[_Reading | None]("read_run", _Reading | None, Access.WATCHES)
-_SEGMENTS = Operation[list[str] | None]("read_segments", list[str] | None, Access.READS)
-_LOCATE = Operation[Location | None]("locate_event", Location | None, Access.READS)
-_HISTORY = Operation[HistoryPage | None]("read_history", HistoryPage | None, Access.READS)
-_FOLLOW = Operation[HistoryPage | None]("read_history", HistoryPage | None, Access.WATCHES)
-_CONTROL = Operation[tuple[bool, RunView] | None](
-    "control_run", tuple[bool, RunView] | None, routes=True
-)
-_Awaited: TypeAlias = tuple[list[int], list[str]]
-_AWAITED = Operation[_Awaited]("read_awaited", _Awaited, Access.READS)
-_MIGRATE = Operation[list[str]]("migrate_run", list[str], Access.ADDS_WORK, routes=True)
-_TRY_MIGRATION = Operation[list[str]](
-    "migrate_run", list[str], Access.ADDS_WORK, routes=True, only_looks=True
-)
-_SIDE = Operation[str | bool]("read_side", str | bool, Access.READS)
-_WRITE_ARTIFACT = Operation[bool | None]("write_artifact", bool | None, Access.ADDS_WORK)
-_ARTIFACTS = Operation[list[StoredArtifact] | None](
-    "read_artifacts", list[StoredArtifact] | None, Access.READS
-)
+_CHILDREN = Operation[_Children]("read_children", Access.READS)
+_REWIND = Operation[bool]("rewind_run", Access.ADDS_WORK, routes=True)
+_START = Operation[Starting]("start_run", Access.ADDS_WORK, routes=True)
+_SEND = Operation[Delivery]("send_event", Access.ADDS_WORK, routes=True)
+_READ = Operation[_Reading | None]("read_run", Access.READS)
+_WATCH = Operation[_Reading | None]("read_run", Access.WATCHES)
+_SEGMENTS = Operation[list[str] | None]("read_segments", Access.READS)
+_LOCATE = Operation[Location | None]("locate_event", Access.READS)
+_HISTORY = Operation[HistoryPage | None]("read_history", Access.READS)
+_FOLLOW = Operation[HistoryPage | None]("read_history", Access.WATCHES)
+_CONTROL = Operation[tuple[bool, RunView] | None]("control_run", routes=True)
+_AWAITED = Operation[tuple[list[int], list[str]]]("read_awaited", Access.READS)
+_MIGRATE = Operation[list[str]]("migrate_run", Access.ADDS_WORK, routes=True)
+_TRY_MIGRATION = Operation[list[str]]("migrate_run", Access.ADDS_WORK, routes=True, only_looks=True)
+_SIDE = Operation[str | bool]("read_side", Access.READS)
+_WRITE_ARTIFACT = Operation[bool | None]("write_artifact", Access.ADDS_WORK)
+_ARTIFACTS = Operation[list[StoredArtifact] | None]("read_artifacts", Access.READS)
 
 
 def run_key(kind: str, name: str, idempotency_key: str) -> str:

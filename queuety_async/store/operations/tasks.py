@@ -36,12 +36,12 @@ class Claims(msgspec.Struct, array_like=True):
     left_for_others: bool
 
 
-_HEARTBEAT = Operation[list[str] | None]("heartbeat", list[str] | None, retries_forever=True)
-_GIVE_UP = Operation[bool]("give_up_lease", bool, retries_forever=True)
-_CLAIM = Operation[Claims | None]("claim", Claims | None, retries_forever=True)
-_RELEASE = Operation[bool]("release_task", bool, retries_forever=True)
-_PARK = Operation[bool]("park_tasks", bool, routes=True, retries_forever=True)
-_TRY_SUSPECT = Operation[bool]("try_suspect", bool, retries_forever=True)
+_HEARTBEAT = Operation[list[str] | None]("heartbeat", retries_forever=True)
+_GIVE_UP = Operation[bool]("give_up_lease", retries_forever=True)
+_CLAIM = Operation[Claims | None]("claim", retries_forever=True)
+_RELEASE = Operation[bool]("release_task", retries_forever=True)
+_PARK = Operation[bool]("park_tasks", routes=True, retries_forever=True)
+_TRY_SUSPECT = Operation[bool]("try_suspect", retries_forever=True)
 
 
 def heartbeat(

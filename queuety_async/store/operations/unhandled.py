@@ -12,8 +12,7 @@ from queuety_async.store.task_names import run_task
 from queuety_async.store.transport.batch import Access, Operation
 
 _PAGE = 500
-_Entries = list[tuple[str, list[str]]]
-_ENTRIES = Operation[_Entries]("command", _Entries, Access.READS)
+_ENTRIES = Operation[list[tuple[str, list[str]]]]("command", Access.READS)
 
 
 async def _is_stale(shard: Shard, ref: str) -> bool:

@@ -45,17 +45,17 @@ class Survey(msgspec.Struct, array_like=True):
         return bool(self.timers or self.job_timers or self.last_effect_seen or self.revoked)
 
 
-_SURVEY = Operation[Survey]("survey", Survey, retries_forever=True)
-_LANES = Operation[list[Lane]]("command", list[Lane], Access.READS)
-_FIRE = Operation[bool]("fire_timers", bool, routes=True, retries_forever=True)
-_RELAY = Operation[bool]("relay_effect", bool, routes=True)
-_EVICT = Operation[bool]("evict", bool, retries_forever=True)
-_FORGET = Operation[str]("forget_worker", str, routes=True, retries_forever=True)
-_WAKE = Operation[str]("wake_parked", str, routes=True, retries_forever=True)
-_SWEEP = Operation[str]("sweep", str, retries_forever=True)
-_COLLECT = Operation[bool]("collect_definitions", bool, retries_forever=True)
-_ASK_FOR_ROOM = Operation[bool]("skip", bool, Access.ADDS_WORK)
-_TICK = Operation[bool]("tick_schedule", bool, Access.ADDS_WORK, routes=True)
+_SURVEY = Operation[Survey]("survey", retries_forever=True)
+_LANES = Operation[list[Lane]]("command", Access.READS)
+_FIRE = Operation[bool]("fire_timers", routes=True, retries_forever=True)
+_RELAY = Operation[bool]("relay_effect", routes=True)
+_EVICT = Operation[bool]("evict", retries_forever=True)
+_FORGET = Operation[str]("forget_worker", routes=True, retries_forever=True)
+_WAKE = Operation[str]("wake_parked", routes=True, retries_forever=True)
+_SWEEP = Operation[str]("sweep", retries_forever=True)
+_COLLECT = Operation[bool]("collect_definitions", retries_forever=True)
+_ASK_FOR_ROOM = Operation[bool]("skip", Access.ADDS_WORK)
+_TICK = Operation[bool]("tick_schedule", Access.ADDS_WORK, routes=True)
 
 
 def survey(
@@ -105,21 +105,15 @@ async def evict(shard: Shard, token: str) -> None:
             pass
 
     await asyncio.gather(*map(empty, await all_lanes(shard)))
-    await _for_each_page(shard, _FORGET, token)
+    await shard.for_each_page(_FORGET, token)
 
 
 async def wake_parked(shard: Shard) -> None:
-    await _for_each_page(shard, _WAKE)
+    await shard.for_each_page(_WAKE)
 
 
 def wake_if_parked(shard: Shard, refs: Sequence[str]) -> Future[str]:
     return shard.call(_WAKE, ("0", refs))
-
-
-async def _for_each_page(shard: Shard, operation: Operation[str], *arguments: str) -> None:
-    cursor = "0"
-    while (cursor := await shard.call(operation, (*arguments, cursor))) != "0":
-        pass
 
 
 async def sweep(shard: Shard) -> None:

@@ -31,9 +31,9 @@ class Mail(msgspec.Struct, array_like=True):
     unfinished: list[str]
 
 
-_MAIL = Operation[Mail | None]("read_mail", Mail | None, Access.READS)
-_FINISH_BRANCH = Operation[Fenced]("finish_branch", Fenced, routes=True, retries_forever=True)
-_WRITE_PAGE = Operation[Fenced]("write_page", Fenced, routes=True, retries_forever=True)
+_MAIL = Operation[Mail | None]("read_mail", Access.READS)
+_FINISH_BRANCH = Operation[Fenced]("finish_branch", routes=True, retries_forever=True)
+_WRITE_PAGE = Operation[Fenced]("write_page", routes=True, retries_forever=True)
 
 
 def finish_branch(

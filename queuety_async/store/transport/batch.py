@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Collection, Sequence
 from enum import IntEnum
 from functools import cached_property
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, get_args
 
 import msgspec
 
@@ -40,7 +40,7 @@ class Access(IntEnum):
 
 
 class Operation(Generic[Reply]):
-    """A file under `lua/`, and the type of its reply.
+    """A file under `lua/`. Its reply is decoded as the type in brackets: `Operation[int]("name")`.
 
     One that `routes` may enqueue a run's task, on a lane that only Lua knows. One that
     `retries_forever` is resent for as long as it takes, because a worker cannot go on without
@@ -50,7 +50,6 @@ class Operation(Generic[Reply]):
     def __init__(
         self,
         name: str,
-        reply: Any,
         access: Access = Access.WRITES,
         *,
         routes: bool = False,
@@ -62,19 +61,19 @@ class Operation(Generic[Reply]):
         self.routes = routes
         self.retries_forever = retries_forever
         self.only_looks = only_looks or access <= Access.WATCHES
-        self._reply = reply
 
     @cached_property
     def decode(self) -> Callable[[bytes], Reply]:
         """The hook makes a `Lane`, or any other subclass of str."""
-        return msgspec.msgpack.Decoder(self._reply, dec_hook=lambda kind, text: kind(text)).decode
+        (reply,) = get_args(vars(self)["__orig_class__"])
+        return msgspec.msgpack.Decoder(reply, dec_hook=lambda kind, text: kind(text)).decode
 
     @cached_property
     def reach(self) -> int:
         return linker.reach(self.name)
 
 
-_SKIPPING = Operation[bool]("skip", bool, Access.READS)
+_SKIPPING = Operation[bool]("skip", Access.READS)
 _SKIP = pack((_SKIPPING.name,))
 
 

@@ -16,25 +16,22 @@ from typing import Any
 
 import anyio
 import msgspec
-from redis.exceptions import MovedError, NoScriptError, OutOfMemoryError, RedisError, ResponseError
+from redis.exceptions import MovedError, NoScriptError, RedisError, ResponseError
 from redis.exceptions import TimeoutError as RedisTimeoutError
 
 from queuety_async.model.errors import (
     ConfigurationError,
-    LimitExceeded,
-    OutcomeUnknown,
     QueuetyError,
     StoreError,
-    StoreFull,
-    StoreUnavailable,
 )
 from queuety_async.model.logs import log
 from queuety_async.store.connection.connection import ShardConnection, pack_command
 from queuety_async.store.connection.errors import REFUSED_WRITE, error_code
 from queuety_async.store.keys import FIXED, Keys
 from queuety_async.store.layout import Layout
-from queuety_async.store.linker import located, script
+from queuety_async.store.linker import script
 from queuety_async.store.settings import Durability, Settings
+from queuety_async.store.transport import giving_up
 from queuety_async.store.transport.batch import FULL, Access, Batch, Call, Operation, pack
 
 # A shard keeps a silent sender's last reply this long.
@@ -223,7 +220,7 @@ class Transport:
                     sent, calls = True, calls if drops < _DROPS_UNTIL_REFUSED else [_WITHDRAW]
                     replies = await self._run(batch, sequence, calls)
                 if drops >= _DROPS_UNTIL_REFUSED and replies[1] == _WITHDRAWN:
-                    batch.fail(_refused_for_size(self.connection.server.name, batch))
+                    batch.fail(giving_up.too_large(self.connection.server.name, batch))
                 return self._resolve(batch, sequence, replies, behind)
             except (RedisError, QueuetyError) as error:
                 was_loaded, lacks_script = lacks_script, isinstance(error, NoScriptError)
@@ -235,7 +232,9 @@ class Transport:
                 self._has_resent |= may_have_run
                 if error_code(error) in REFUSED_WRITE and batch.access > Access.READS:
                     await self._read_meanwhile(batch, behind)
-                if not self._give_up_some(batch, behind, error, may_have_run):
+                server, call_timeout = self.connection.server, self._settings.call_timeout
+                if not giving_up.fail_refused(batch, error, server.name, may_have_run):
+                    giving_up.fail_overdue(batch, behind, error, server, call_timeout, may_have_run)
                     dropped = is_large and sent and not (refused or isinstance(error, _UNANSWERED))
                     drops = drops + 1 if dropped and failures else drops * sent
                     failures += 1
@@ -299,49 +298,6 @@ class Transport:
         for unseen in news.unseen:
             _warn_once_of_unseen_payload(self._sender, *unseen.split("\n"))
 
-    def _give_up_some(
-        self, batch: Batch, behind: deque[Batch], error: Exception, may_have_run: bool
-    ) -> bool:
-        """Fail the calls that must not be resent. Returns whether the rest can go at once."""
-        where = self.connection.server.name
-        if isinstance(error, OutOfMemoryError) and batch.access is Access.ADDS_WORK:
-            message = (
-                f"Redis at {where} is at its maxmemory. Raise it, or purge finished runs. Workers "
-                "still drain it, and a completed job frees its memory after an hour."
-            )
-            failure = OutcomeUnknown(message) if may_have_run else StoreFull(message)
-            batch.fail(failure, lambda operation: operation.access is Access.ADDS_WORK)
-            return True
-        if isinstance(error, ResponseError) and str(error).startswith("LAYOUT"):
-            batch.fail(
-                ConfigurationError(
-                    f"the namespace at {where} now has another format or shard count "
-                    f"({str(error).split()[1]}). Restart this process, on the newest version."
-                )
-            )
-            return True
-        if isinstance(error, ResponseError) and "IMPORTING" in str(error)[:14]:
-            advice = "Wait for `queuety import`, or run it again if it has stopped."
-            batch.fail(ConfigurationError(f"the namespace at {where} is half imported. {advice}"))
-            return True
-        if isinstance(error, ResponseError) and "user_script" in str(error):
-            batch.fail(
-                OutcomeUnknown(f"a script failed in Redis at {where}: {located(str(error))}")
-            )
-            return True
-        hopeless = self.connection.server.is_hopeless(error)
-        oldest = self._loop.time() - (0 if hopeless else self._settings.call_timeout)
-        for each in (batch, *behind):
-            if each.created <= oldest:
-                each.fail(
-                    _gave_up(where, error, may_have_run and each is batch),
-                    lambda operation: not operation.retries_forever,
-                )
-        left = [each for each in behind if not each.is_dropped]
-        behind.clear()
-        behind.extend(left)
-        return False
-
     async def _recover(self, error: Exception, failures: int, batch: Batch) -> None:
         # Also when unconfirmed: a primary without its replicas may have been replaced by one.
         if isinstance(error, RedisError):
@@ -370,19 +326,3 @@ class Transport:
 def _warn_once_of_unseen_payload(_sender: str, machine: str, event: str) -> None:
     advice = "no guard or action takes it; to keep it in the state, give the transition merge="
     log.warning("payload_unseen", machine=machine, event_name=event, advice=advice)
-
-
-def _refused_for_size(where: str, batch: Batch) -> LimitExceeded:
-    return LimitExceeded(
-        f"Redis at {where} does not take a request of {len(batch.calls[0].packed):,} bytes, so "
-        "nothing changed. Send less, or raise its proto-max-bulk-len and client-query-buffer-limit."
-    )
-
-
-def _gave_up(where: str, error: Exception, may_have_run: bool) -> StoreError:
-    if may_have_run:
-        return OutcomeUnknown(
-            f"Redis at {where} did not confirm the call ({error}). It took effect once or not at "
-            "all; repeat it with the same idempotency_key, event_id or unique key to be sure."
-        )
-    return StoreUnavailable(f"Redis at {where} did not take the call ({error}). Nothing changed.")

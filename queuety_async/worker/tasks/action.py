@@ -1,11 +1,10 @@
 """An attempt of a state's action."""
 
 import asyncio
-import copy
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from queuety_async.kernel.handlers.context import Context
 from queuety_async.kernel.handlers.handler import Handler, label
@@ -29,7 +28,7 @@ from queuety_async.store.operations.actions import (
     NotAList,
     TooLarge,
 )
-from queuety_async.store.operations.messages import Asked, Committed, Rejection, Verdict
+from queuety_async.store.operations.messages import Asked, Committed, Rejection, TaggedReply
 from queuety_async.store.task_names import RunTask
 from queuety_async.worker.tasks.attempt import Work
 from queuety_async.worker.tasks.results import to_result
@@ -187,7 +186,7 @@ class ActionWork(Work):
     async def succeed(self, returned: Any) -> None:
         result = self.result_of(returned)
         if self.definition.is_chart:
-            self.changes_as_returned = copy.deepcopy(result.changes)
+            self.changes_as_returned = Changes(*map(list, astuple(result.changes)))
         result.changes.append_what_only_grew(self.stored_state)
         if self.definition.is_chart and result.changes.returned_whole:
             result.rev = self.loaded.rev
@@ -213,11 +212,7 @@ class ActionWork(Work):
         if self.definition.index_by or self.definition.is_chart:
             changes = result.changes
             check_keys(self.definition, changes.assign + changes.extend, "the result")
-        reply = await actions.complete(self.shard, self.fence(), result, None)
-        while type(reply) is Asked:
-            if not (verdict := await self._judge(reply)):
-                return None
-            reply = await actions.complete(self.shard, self.fence(), result, verdict)
+        reply = await self._submit(actions.complete, result)
         if type(reply) is Moved:
             # The lists that it only added to may no longer be the stored ones.
             return await self.commit(replace(result, changes=self.changes_as_returned, rev=None))
@@ -229,17 +224,24 @@ class ActionWork(Work):
             )
         if type(reply) is Rejection:
             raise Permanent(self._explain(result, reply))
-        return self.notice(reply)
+        return None
 
-    async def _judge(self, asked: Asked) -> Verdict | None:
-        """None if it has left the task for a worker that has the code."""
-        runtime = self.core.runtime
+    async def _submit(
+        self, end: Callable[..., Awaitable[TaggedReply]], outcome: ActionResult | Failure
+    ) -> TaggedReply:
+        """Give the verdicts that it takes, or leave the task for a worker that has their code."""
+        reply = await end(self.shard, self.fence(), outcome, None)
         try:
-            return await verdicts.judge_within(self.timeout, runtime, self.shard, asked.question)
+            while type(reply) is Asked:
+                verdict = await verdicts.judge_within(
+                    self.timeout, self.core.runtime, self.shard, reply.question
+                )
+                reply = await end(self.shard, self.fence(), outcome, verdict)
         except verdicts.LacksCode as lacking:
             own = label("action", self.handler.name, self.definition.name)
             await self.leave_for_another_worker([own, *lacking.labels])
-            return None
+        self.notice(reply)
+        return reply
 
     def _explain(self, result: ActionResult, rejection: Rejection) -> str:
         state = self.loaded.state_name
@@ -255,9 +257,4 @@ class ActionWork(Work):
         if error is not None:
             failure.error = codec.text(error)
             failure.error_fields = None if delay_ms else codec.to_fields(error, "the error")
-        reply = await actions.fail(self.shard, self.fence(), failure, None)
-        while type(reply) is Asked:
-            if not (verdict := await self._judge(reply)):
-                return
-            reply = await actions.fail(self.shard, self.fence(), failure, verdict)
-        self.notice(reply)
+        await self._submit(actions.fail, failure)

@@ -10,34 +10,39 @@ from typing import Any, Literal
 
 from queuety_async.kernel.handlers import failures
 from queuety_async.kernel.handlers.context import Context
+from queuety_async.kernel.handlers.handler import Runnable
 from queuety_async.kernel.handlers.invoking import through_middleware
 from queuety_async.kernel.handlers.outputs import Outputs
 from queuety_async.kernel.handlers.threaded import in_thread
 from queuety_async.kernel.runs.verdicts import LacksCode
-from queuety_async.model.errors import (
-    AttemptStopped,
-    ConfigurationError,
-    StoreError,
-)
-from queuety_async.model.policy import (
-    DEFAULT_TIMEOUT_MS,
-    Need,
-)
+from queuety_async.model.errors import AttemptStopped, ConfigurationError, StoreError
+from queuety_async.model.logs import log
+from queuety_async.model.policy import DEFAULT_ATTEMPTS, DEFAULT_TIMEOUT_MS, Need, Policy
+from queuety_async.store.operations import budgets
 from queuety_async.store.operations.messages import Committed, Effect, TaggedReply
 from queuety_async.store.task_names import FRONT
-from queuety_async.worker.tasks import admission
-from queuety_async.worker.tasks.failure_policy import Fallible
+from queuety_async.worker.tasks import admission, failure_policy
+from queuety_async.worker.tasks.task import Task
 from queuety_async.worker.threads import ThreadCall
 
 _SLOW_US = 250_000
 _CANCEL_AGAIN_SECONDS = 5
 
 
-class Work(Fallible):
-    """A kind of work loads its handler, policy and counts, and then calls `attempt`."""
+class Work(Task):
+    """A kind of work loads its handler, policy and counts, and then calls `attempt`.
 
-    # What a cost function may take by name.
+    `number` is this attempt's, and `failures` counts the earlier ones that failed.
+    """
+
+    handler: Runnable
+    policy: Policy
+    number, failures, default_attempts = 1, 0, DEFAULT_ATTEMPTS
+    outputs: Outputs | None = None
+    duration_us = 0
+    # What a cost function may take by name, and what group templates are filled from.
     cost_values: Mapping[str, Any] = {}
+    group_values: Mapping[str, Any] = {}
     needs: tuple[Need, ...] = ()
     cost_by_group = False
     # Whether `may_start` has a say, and whether nothing may follow while its thread runs on.
@@ -59,6 +64,10 @@ class Work(Fallible):
         """Commit. Raises `InvalidValue` or `Permanent` if the result cannot be committed."""
         raise NotImplementedError
 
+    async def fail(self, error: dict[str, str] | None, delay_ms: int | None) -> None:
+        """With no error, no attempt is spent. With no delay, there is no retry."""
+        raise NotImplementedError
+
     async def may_start(self) -> bool:
         """Asked last of all. If not, it has let go of the task."""
         raise NotImplementedError
@@ -73,6 +82,10 @@ class Work(Fallible):
     def once_field(self, key: str) -> str:
         """The field of the side hash in which `ctx.once` keeps this key's result."""
         return f"once:{key}"
+
+    @property
+    def is_last_attempt(self) -> bool:
+        return self.failures + 1 >= (self.policy.max_attempts or self.default_attempts)
 
     def elapsed_us(self) -> int:
         """The wait for a thread does not count."""
@@ -96,7 +109,7 @@ class Work(Fallible):
         if self.finding == "hung":
             await self.leave_wait_queues()
             self._stopped = "timeout"
-            return await self.handle_failure(self._explained(None))
+            return await self._handle_failure(self._explained(None))
         full_server = self.core.full_server
         if full_server.held and self.handler in full_server.held:
             await self.leave_wait_queues()
@@ -118,7 +131,7 @@ class Work(Fallible):
             if failures.is_from_outside(error):
                 raise
             await self.leave_wait_queues()
-            return await self.give_up(error)
+            return await self.report_failure(error)
         # The thread comes first, so that no budget is spent on waiting for one.
         needs_thread, admitted = not self.handler.is_async, False
         punctual = needs_thread and bool(self.needs or self.asks_to_start)
@@ -132,7 +145,7 @@ class Work(Fallible):
                     if not await admission.admit(self, self.needs, self.handler.title):
                         return self.parked()
                 except failures.NeverFits as error:
-                    return await self.give_up(error)
+                    return await self.report_failure(error)
                 admitted = True
             elif self.resumption:
                 await self.leave_wait_queues()
@@ -204,7 +217,7 @@ class Work(Fallible):
         if self._stopped == "handed back":
             return await self.let_go("move", self.lane.at(FRONT))
         if error is not None or self._stopped:
-            return await self.handle_failure(self._explained(error))
+            return await self._handle_failure(self._explained(error))
         try:
             await self.succeed(result)
         except (StoreError, ConfigurationError):
@@ -214,9 +227,37 @@ class Work(Fallible):
                 raise
             # Encoding runs the user's code too, and would raise the same on each new attempt.
             core.tally.add_failure(handler.name, self.duration_us)
-            await self.give_up(unfit)
+            await self.report_failure(unfit)
         else:
             core.tally.durations_us[handler.name].append(self.duration_us)
+
+    async def _handle_failure(self, error: BaseException) -> None:
+        retry = None if self.is_last_attempt else self.failures + 1
+        decided = failure_policy.decide(error, self.handler, self.policy, self.group_values, retry)
+        if self.outputs and self.outputs.unsaved:
+            decided = failure_policy.Failed(error)
+        if isinstance(decided, failure_policy.Pause):
+            for budget, delay_ms in decided.holds:
+                await budgets.hold(self.core.store.shards[0], budget, delay_ms)
+            return await self.fail(None, decided.delay_ms)
+        self.core.tally.add_failure(self.handler.name, self.duration_us)
+        return await self.report_failure(*decided)
+
+    async def report_failure(self, error: BaseException, delay_ms: int | None = None) -> None:
+        """With no delay, it is the last."""
+        self.core.on_failure(error)
+        described = failures.describe(error)
+        about = {
+            "id": self.run_task.run_id if self.run_task else self.ref,
+            "handler": self.handler.name if hasattr(self, "handler") else "(built in)",
+            "attempt": self.number,
+            "error": f"{described['class']}: {described['message']}",
+        }
+        if delay_ms is None:
+            log.error("attempts_exhausted", **about, trace=described["trace"])
+        else:
+            log.warning("attempt_failed", **about, retry_in_ms=delay_ms)
+        await self.fail(described, delay_ms)
 
     def _tidy_up(self) -> None:
         if self.outputs:

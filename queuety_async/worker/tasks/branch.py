@@ -111,7 +111,7 @@ class BranchWork(ActionWork):
         try:
             start = await children.start_for_item(self.stage, self._index, subject)
         except (InvalidValue, Permanent) as error:
-            return await self.give_up(error)
+            return await self.report_failure(error)
         outcome = self._outcome("succeeded", codec.text(start.target))
         return await self._end(BranchEnding(outcome, effects=[start]))
 

@@ -41,7 +41,7 @@ class StepWork(ActionWork):
             if failures.is_from_outside(error):
                 raise
             self.quiet = not stage.shows_start
-            return await self.give_up(error)
+            return await self.report_failure(error)
         handler = self.find_handler()
         own = stage.step.policy if stage.place.role == "start" else None
         self.handler, self.policy = handler, own.over(handler.policy) if own else handler.policy

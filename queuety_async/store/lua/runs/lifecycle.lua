@@ -6,19 +6,19 @@ local batch, clear, runs, timeline = use("batch"), use("clear"), use("runs"), us
 local waited = use("waited")
 local lifecycle = {}
 local ENQUEUED, WAITING = { "enqueued" }, { "status", "waiting" }
-local NONE, REST = {}, "\r"
+local NONE = {}
 
--- For those who wait for that state, or for a REST (watchers.lua).
+-- For those who wait for that state or, with none, for a rest.
 function lifecycle.pass_through(run, place)
   if run.watchers and run.watchers ~= "" then
-    run.passed = run.passed or {}
+    place, run.passed = place or use("watchers").REST, run.passed or {}
     run.passed[place] = run.passed[place] or run.events
   end
 end
 
 local function note_rest(run, note)
   timeline.note(run, note)
-  lifecycle.pass_through(run, REST)
+  lifecycle.pass_through(run)
 end
 
 function lifecycle.wait(run)
