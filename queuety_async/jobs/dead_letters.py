@@ -14,8 +14,9 @@ from queuety_async.jobs import reading
 from queuety_async.jobs.control import control
 from queuety_async.jobs.filters import JobFilter
 from queuety_async.kernel.partly import Partly
+from queuety_async.kernel.runs.listing import counts_by_shard
 from queuety_async.model import checks
-from queuety_async.model.errors import InvalidValue, JobNotFound, WrongStatus
+from queuety_async.model.errors import JobNotFound, WrongStatus
 from queuety_async.model.job_records import DeadLetterCount, JobInfo
 from queuety_async.model.records import Page
 from queuety_async.store.operations import index, job_lists, jobs
@@ -26,24 +27,20 @@ from queuety_async.store.operations.job_lists import MOST_ITEMS, Label
 def _start(until: datetime | None, cursor: str | None = None) -> str | None:
     if until is None:
         return cursor
-    if not isinstance(until, datetime) or until.utcoffset() is None:
-        what = until.isoformat() if isinstance(until, datetime) else checks.shown(until)
-        raise InvalidValue(f"until must be a datetime with a time zone, not {what}.")
-    bound = index.cursor_from(until)
+    bound = index.cursor_from(checks.zoned(until, "until"))
     return bound if cursor is None else min(bound, index.checked_cursor(cursor))
 
 
 async def _items(wanted: JobFilter, before: str | None, count: int) -> AsyncIterator[list[Item]]:
     """Those of its queue, latest first, in pages that grow from `count`."""
-    shards = wanted.runtime.store.shards
-    counted = await asyncio.gather(*map(index.counts, shards))
-    buckets = {s: index.dead_buckets(c, wanted.queue) for s, c in zip(shards, counted, strict=True)}
+    by_shard = await counts_by_shard(wanted.runtime)
+    buckets = {shard: index.dead_buckets(counted, wanted.queue) for shard, counted in by_shard}
     while True:
         items, before = await index.newest(buckets, before, min(count, MOST_ITEMS))
         yield items
         if before is None:
             return
-        count = min(count * 2, MOST_ITEMS)
+        count *= 2
 
 
 async def _taken(wanted: JobFilter, items: list[Item]) -> dict[Item, Label]:

@@ -1,5 +1,6 @@
 """The options that say when a job may start, and which other jobs bind it."""
 
+import math
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
@@ -90,9 +91,7 @@ class EnqueueOptions(msgspec.Struct, frozen=True):
 
 
 def _moment_ms(value: object, option: str) -> int:
-    if not isinstance(value, datetime) or value.utcoffset() is None:
-        raise InvalidValue(f"{option}= takes a datetime with a time zone.")
-    return -int(-value.timestamp() * 1000 // 1)
+    return math.ceil(checks.zoned(value, option).timestamp() * 1000)
 
 
 def _checked(name: str, value: Any, owner: str) -> dict[str, Any]:

@@ -36,15 +36,9 @@ class RunWork(msgspec.Struct):
 
 
 def checked_status(status: object) -> Place | Literal["buried"]:
-    word = status.lower() if isinstance(status, str) else ""
-    for each in STATUSES:
-        if each == word:
-            return each
-    if word in ("completed", "cancelled"):
-        raise InvalidValue(f"{word} jobs are not indexed; look one up by its id.")
-    raise InvalidValue(
-        f"status must be one of {checks.listed(STATUSES)}, not {checks.shown(status)}."
-    )
+    if isinstance(status, str) and status.lower() in ("completed", "cancelled"):
+        raise InvalidValue(f"{status.lower()} jobs are not indexed; look one up by its id.")
+    return checks.one_of(status, STATUSES, "status")
 
 
 def _cursor(place: Place, position: Position) -> str:

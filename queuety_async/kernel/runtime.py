@@ -2,10 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from queue import SimpleQueue
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 from weakref import WeakValueDictionary
 
 from queuety_async.kernel.blocking.client import BlockingClient
@@ -18,6 +18,9 @@ from queuety_async.store.operations import definitions
 from queuety_async.store.operations.messages import Start
 from queuety_async.store.shard import Shard
 from queuety_async.store.store import Store
+
+if TYPE_CHECKING:
+    from queuety_async.kernel.runs.kinds import Kind
 
 _DEFINITIONS_PERIOD = 600
 _UNTRACED = nullcontext()
@@ -43,9 +46,8 @@ class Startable(Protocol):
 
 
 class Runtime:
-    def __init__(self, *kinds: Any) -> None:
-        # These and the middleware are given the runtime, so their types are with their users.
-        self.kinds = {kind.name: kind for kind in kinds}
+    def __init__(self, *kinds: "Kind") -> None:
+        self.kinds: dict[str, Kind] = {kind.name: kind for kind in kinds}
         self.registry = Registry()
         self.middleware: list[Callable[..., Awaitable[Any]]] = []
         self.thread_hooks: list[Callable[..., Any]] = []
@@ -85,6 +87,10 @@ class Runtime:
         if blocking := self.blocking.store_here():
             return blocking
         raise ConfigurationError(_NOT_ENTERED if store is None else self.other_loop_message)
+
+    def kinds_like(self, name: str | None) -> Iterable["Kind"]:
+        """The kind of that name, or all of them."""
+        return [self.kinds[name]] if name else self.kinds.values()
 
     def shard_of_run(self, run_id: str) -> Shard:
         shard = self.store.shard_of(run_id)
@@ -127,6 +133,12 @@ class Calls:
     _runtime: Runtime
 
 
-def runtime_of(app: Calls) -> Runtime:
+class HasRuntime(Protocol):
+    """An app, or one of its jobs, runs or contexts."""
+
+    _runtime: Runtime
+
+
+def runtime_of(owner: HasRuntime) -> Runtime:
     """For the library's own upper layers."""
-    return app._runtime
+    return owner._runtime

@@ -3,8 +3,8 @@
 import difflib
 import inspect
 import re
-from collections.abc import Iterable
-from datetime import timedelta
+from collections.abc import Collection, Iterable
+from datetime import datetime, timedelta
 from enum import Enum
 from typing import TypeAlias, TypeVar
 
@@ -14,6 +14,7 @@ from queuety_async.model.errors import InvalidValue, LimitExceeded, QueuetyError
 Duration: TypeAlias = float | timedelta
 Error: TypeAlias = type[QueuetyError]
 Choice = TypeVar("Choice", bound=Enum)
+Word = TypeVar("Word", bound=str)
 
 # The store separates names with control characters, and UTF-8 cannot hold a lone surrogate.
 _NOT_IN_NAMES = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
@@ -84,3 +85,19 @@ def choice(value: object, choices: type[Choice], what: str, error: Error = Inval
     except ValueError:
         known = listed(member.name.lower() for member in choices)
         raise error(f"{what} must be one of {known}, not {shown(value)}.") from None
+
+
+def one_of(value: object, known: Collection[Word], what: str) -> Word:
+    """The known word that is given, in any case."""
+    for word in known:
+        if isinstance(value, str) and word == value.lower():
+            return word
+    raise InvalidValue(f"{what} must be one of {listed(known)}, not {shown(value)}.")
+
+
+def zoned(value: object, what: str) -> datetime:
+    if not isinstance(value, datetime):
+        raise InvalidValue(f"{what} must be a datetime with a time zone, not {shown(value)}.")
+    if value.utcoffset() is None:
+        raise InvalidValue(f"{what} is {value.isoformat()}, which has no time zone. Give it one.")
+    return value

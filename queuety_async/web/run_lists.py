@@ -15,7 +15,6 @@ from queuety_async import (
     RunRow,
 )
 from queuety_async.kernel.runs import listing
-from queuety_async.kernel.runs.kinds import kinds_of
 from queuety_async.kernel.runtime import runtime_of
 from queuety_async.model.enums import RunKind
 from queuety_async.web.messages import Reply, Request, redirect
@@ -36,7 +35,7 @@ _COUNTED = ("name", "state", "version")
 async def _choices(app: Queuety, kind: RunKind | None, asked: Listing) -> dict[str, Any]:
     """What the filters can offer, and how many runs each status has."""
     runtime = runtime_of(app)
-    kinds, sizes, states = kinds_of(runtime), Counter[str](), set[str | None]()
+    kinds, sizes, states = runtime.kinds, Counter[str](), set[str | None]()
     groups = await listing.groups(runtime, lambda each, *_: kind in (None, each.kind))
     named = [group for group in groups if asked.name in (None, group.definition.name)]
     for _, bucket, definition, stored in named:

@@ -213,7 +213,7 @@ async def test_a_purge_spares_a_job_that_died_again_after_it_was_chosen(h, monke
         ({"error_class": "CardDecline"}, "Did you mean 'CardDeclined'"),
         ({"error_class": "billing.errors.CardDeclined"}, "Did you mean 'CardDeclined'"),
         ({"error_class": ValueError}, "error_class must be a non-empty string"),
-        ({"until": datetime.fromisoformat("2030-01-01")}, "time zone, not 2030-01-01T00"),
+        ({"until": datetime.fromisoformat("2030-01-01")}, "2030-01-01T00.* no time zone"),
         ({"until": "yesterday"}, "must be a datetime"),
     ],
 )

@@ -42,8 +42,6 @@ async def read(
     runtime: Runtime, run_id: str, only_key: str | None, with_content: bool
 ) -> list[Artifact]:
     """In order of key."""
-    if only_key is not None:
-        checks.key(only_key, "an artifact's key")
     found = await runs.artifacts(runtime.shard_of_run(run_id), run_id, only_key, with_content)
     if found is None:
         raise RunNotFound(run_id)

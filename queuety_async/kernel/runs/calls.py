@@ -4,7 +4,6 @@ from typing import Unpack
 
 from queuety_async.kernel.runs import finding, listing, moving, statuses
 from queuety_async.kernel.runs.archive_info import archive_info
-from queuety_async.kernel.runs.kinds import Kind, kinds_of
 from queuety_async.kernel.runs.run import Run
 from queuety_async.kernel.runs.search import RunFilters, to_search
 from queuety_async.kernel.runtime import Calls, Runtime
@@ -16,22 +15,11 @@ from queuety_async.model.run_records import ArchiveInfo, RunRow
 from queuety_async.model.table import Definition
 
 
-def _kinds(runtime: Runtime, kind: RunKind | None) -> list[Kind]:
-    found = [each for each in kinds_of(runtime).values() if kind in (None, each.name)]
-    if not found:
+def _check_kind(runtime: Runtime, kind: RunKind | None) -> None:
+    if kind not in (None, *runtime.kinds):
         raise InvalidValue(
-            f"kind must be one of {checks.listed(kinds_of(runtime))}, not {checks.shown(kind)}."
+            f"kind must be one of {checks.listed(runtime.kinds)}, not {checks.shown(kind)}."
         )
-    return found
-
-
-def _status(kinds: list[Kind], status: object) -> str:
-    known = dict.fromkeys(each.value for kind in kinds for each in kind.statuses)
-    if not isinstance(status, str) or status.lower() not in known:
-        raise InvalidValue(
-            f"status must be one of {checks.listed(known)}, not {checks.shown(status)}."
-        )
-    return status.lower()
 
 
 def _may_be_in(state: str, definition: Definition, place: str | None) -> bool:
@@ -51,11 +39,12 @@ def matching(
     version: str | None = None,
 ) -> listing.Filter:
     """A filter in the user's terms: each kind's own statuses, and a workflow's steps as states."""
-    kinds = _kinds(runtime, kind)
-    wanted = None if status is None else _status(kinds, status)
+    _check_kind(runtime, kind)
+    known = dict.fromkeys(each.value for own in runtime.kinds_like(kind) for each in own.statuses)
+    wanted = None if status is None else checks.one_of(status, known, "status")
 
     def matches(definition: Definition, at: str, stored: StateMachineStatus) -> bool:
-        own = kinds_of(runtime)[definition.kind]
+        own = runtime.kinds[definition.kind]
         return (
             kind in (None, own.name)
             and name in (None, definition.name)
@@ -87,7 +76,7 @@ class RunCalls(Calls):
 
         With a `kind`, each call on a run of the other kind raises `RunNotFound`.
         """
-        _kinds(self._runtime, kind)
+        _check_kind(self._runtime, kind)
         return Run(self._runtime, run_id, kind)
 
     async def archive_info(self) -> ArchiveInfo:

@@ -31,8 +31,7 @@ def make_start(runtime: Runtime, definition: Definition, state: Any, key: str | 
     given = values.as_object(state, "the state")
     refuse_private(given, "the state")
     data = codec.to_fields(given, "the state")
-    if definition.index_by or definition.is_chart:
-        check_keys(definition, data, "the state")
+    check_keys(definition, data, "the state")
     if key is not None:
         key = runs.run_key(definition.kind, definition.name, checks.key(key, "idempotency_key"))
     return Start(definition.id, targets_of(definition.initial)[0], data, key, runtime.carrier())

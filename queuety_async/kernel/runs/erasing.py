@@ -7,10 +7,10 @@ bottom up. So whatever a failure leaves can still be reached from the first run.
 from collections.abc import Iterator, Sequence
 
 from queuety_async.kernel.partly import Partly
-from queuety_async.kernel.runs import control, statuses
+from queuety_async.kernel.runs import control, finding, statuses
 from queuety_async.kernel.runtime import Runtime
 from queuety_async.model.errors import RunNotFound
-from queuety_async.store.operations import archiving, erasing, relaying, runs
+from queuety_async.store.operations import archiving, erasing, relaying
 
 _PAGE = 500
 
@@ -32,14 +32,15 @@ async def erase(runtime: Runtime, run_id: str, if_visit: int | None) -> None:
         control.require_visit(*await statuses.read_run(runtime, run_id), if_visit)
     with Partly(done=True) as partly:
         generations = await _seal_descendants(runtime, partly, run_id)
-        for page in _pages([each for generation in generations for each in generation]):
+        family = [each for generation in generations for each in generation]
+        for page in _pages(family):
             await _erase_belongings(runtime, partly, page)
         for generation in reversed(generations):
             for page in _pages(generation):
                 await partly.gather(erasing.erase_run(shard_of(each), each) for each in page)
         if identity:
             partly.advice = "the runs are erased, and workers will delete their archived objects"
-            for page in _pages([each for generation in generations for each in generation]):
+            for page in _pages(family):
                 await partly.gather(_erase_objects(runtime, identity, each) for each in page)
 
 
@@ -72,16 +73,8 @@ async def _children(runtime: Runtime, partly: Partly, parents: list[str]) -> lis
     await partly.gather(relaying.flush(each, runtime.store.shards) for each in sources)
     children = []
     for page in _pages(parents):
-        children += await partly.gather(_started_by(runtime, each) for each in page)
-    return children
-
-
-async def _started_by(runtime: Runtime, run_id: str) -> list[str]:
-    shard, started, before = runtime.shard_of_run(run_id), list[str](), None
-    while before != 1 and (found := await runs.children(shard, run_id, before, _PAGE)):
-        started += found[1]
-        before = max(1, found[0] - _PAGE + 1)
-    return started
+        children += await partly.gather(finding.started_by(runtime, each) for each in page)
+    return [each for each in children if each]
 
 
 async def _erase_belongings(runtime: Runtime, partly: Partly, run_ids: Sequence[str]) -> None:

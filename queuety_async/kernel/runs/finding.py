@@ -6,18 +6,23 @@ against all the filters.
 """
 
 import asyncio
+import math
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Collection, Iterable
 from contextlib import aclosing
 from itertools import starmap
 from typing import TypeAlias
 
+from msgspec.structs import replace
+
 from queuety_async.kernel.runs import listing, sending, statuses
 from queuety_async.kernel.runs.listing import Filter, Listed
 from queuety_async.kernel.runs.search import Search, check_spelling
 from queuety_async.kernel.runtime import Runtime
 from queuety_async.model import checks, codec, limits
+from queuety_async.model.errors import RunNotFound
 from queuety_async.model.records import Page, moment
+from queuety_async.model.run_records import RunRow
 from queuety_async.model.table import Definition
 from queuety_async.store.operations import finding, index, runs
 from queuety_async.store.operations.views import RunView
@@ -70,21 +75,40 @@ async def _with_prefix(runtime: Runtime, search: Search) -> list[str] | None:
     return None if most in map(len, found) else [run_id for some in found for run_id in some]
 
 
-async def _children(runtime: Runtime, parent: str) -> tuple[list[str] | None, float]:
+async def started_by(runtime: Runtime, run_id: str, most: float = math.inf) -> list[str] | None:
+    """The ids of all its children. None if the run is gone, or has more than `most`."""
+    shard, started, before = runtime.shard_of_run(run_id), list[str](), None
+    while (found := await runs.children(shard, run_id, before, _LARGEST_BATCH)) and found[
+        0
+    ] <= most:
+        started += found[1]
+        if (before := found[0] - _LARGEST_BATCH + 1) <= 1:
+            return started
+    return None
+
+
+async def children(runtime: Runtime, run_id: str, limit: int, before: int | None) -> Page[RunRow]:
+    """A child's cursor is its number in its parent's list."""
+    found = await runs.children(runtime.shard_of_run(run_id), run_id, before, limit)
+    if found is None:
+        raise RunNotFound(run_id)
+    first, run_ids = found
+    views, rows = {view.id: view for view in await read_rows(runtime, run_ids)}, []
+    for place, child_id in enumerate(run_ids):
+        if view := views.get(child_id):
+            row = statuses.to_run_row(runtime, view, await statuses.definition_of(runtime, view))
+            rows.append(replace(row, cursor=str(first - place)))
+    return Page(rows, str(first - limit + 1) if first > limit else None)
+
+
+async def _with_parent(runtime: Runtime, parent: str) -> tuple[list[str] | None, float]:
     """Their ids if the parent can give them all, and a time before which there is none."""
     shard = runtime.store.shard_of(parent)
-    lineage = shard and await finding.lineage(shard, parent)
-    if not (shard and lineage):
+    if not (shard and (lineage := await finding.lineage(shard, parent))):
         return None, 0
     stamp, knows_all = lineage
-    earliest_ms, found, before = index.stamp_ms(stamp) - _CLOCK_SKEW_MS, list[str](), None
-    while knows_all and (some := await runs.children(shard, parent, before, _LARGEST_BATCH)):
-        if some[0] > _MOST_CHILDREN:
-            break
-        found, before = found + some[1], some[0] - _LARGEST_BATCH + 1
-        if before <= 1:
-            return found, earliest_ms
-    return None, earliest_ms
+    run_ids = await started_by(runtime, parent, _MOST_CHILDREN) if knows_all else None
+    return run_ids, index.stamp_ms(stamp) - _CLOCK_SKEW_MS
 
 
 async def _from_index(
@@ -130,7 +154,7 @@ async def _candidates(
     if search.key:
         run_ids = await _with_key(runtime, search.key, (d for d in definitions if buckets[d.id]))
     elif search.parent:
-        run_ids, earliest_ms = await _children(runtime, search.parent)
+        run_ids, earliest_ms = await _with_parent(runtime, search.parent)
     if run_ids is None:
         earliest_ms, sifted = max(earliest_ms, search.created_after or 0), 0
         matched = [bucket for some in buckets.values() for bucket in some]

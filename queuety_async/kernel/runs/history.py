@@ -10,12 +10,14 @@ from queuety_async.model import checks, codec
 from queuety_async.model.errors import InvalidCursor, NotFound, RunNotFound
 from queuety_async.model.limits import RECORDS_A_CHECKPOINT
 from queuety_async.model.notes import Note, Snapshot, event_count
-from queuety_async.model.records import Chunk, TimelineEvent
+from queuety_async.model.records import Chunk, Interrupted, TimelineEvent
 from queuety_async.model.replay import Replay
 from queuety_async.model.table import Definition
 from queuety_async.model.timeline import Narration
 from queuety_async.store.operations import runs
 from queuety_async.store.operations.runs import HistoryPage, Location
+from queuety_async.store.operations.views import Remains
+from queuety_async.store.shard import Shard
 
 _ALL = 2**31
 _CHUNKS_BACK = 512
@@ -93,7 +95,7 @@ class History:
                     await subscription.changes()
 
     def _buffer(self, page: HistoryPage) -> None:
-        self._chunks += _unpacked(page, self._next_chunk)
+        self._chunks += _unpacked(page, self._next_chunk, _ALL)
         if page.chunks:
             self._next_chunk = page.chunks[-1].earlier + len(page.chunks[-1].texts)
 
@@ -175,7 +177,7 @@ class History:
             visits = {chart.visits[name] for name in chart.causes}
         while end > start and visits != set():
             first = max(start, end - _CHUNKS_BACK)
-            if not (chunks := await self._chunks_between(first, end)):
+            if not (chunks := await _chunks_between(self.shard, self.run_id, first, end)):
                 return []
             wanted = visits or {(found or chunks)[-1].visit}
             found, end = [each for each in chunks if each.visit in wanted] + found, first
@@ -184,21 +186,32 @@ class History:
                 break
         return found
 
-    async def _chunks_between(self, first: int, end: int) -> list[Chunk]:
-        chunks: list[Chunk] = []
-        while (at := first + len(chunks)) < end:
-            page = await runs.history(self.shard, self.run_id, 0, 0, at, False)
-            if page is None or not page.chunks:
-                return []
-            chunks += (chunk for _, chunk in _unpacked(page, at))
-        return chunks[: end - first]
+
+async def interrupted(shard: Shard, run_id: str, remains: Remains) -> Interrupted:
+    """`ctx.interrupted`, made of what an action left when it was cut off."""
+    chunks = await _chunks_between(shard, run_id, remains.chunks_before, remains.chunks_after)
+    texts = (c.text for c in chunks if (c.visit, c.attempt) == (remains.visit, remains.attempt))
+    saved = zip(remains.saved[::2], map(codec.decode, remains.saved[1::2]), strict=True)
+    return Interrupted("".join(texts), dict(saved))
 
 
-def _unpacked(page: HistoryPage, skipped: int) -> Iterator[tuple[int, Chunk]]:
-    """The chunks that follow the first `skipped`, each with the number of events before it."""
+async def _chunks_between(shard: Shard, run_id: str, first: int, end: int) -> list[Chunk]:
+    chunks: list[Chunk] = []
+    while first < end:
+        page = await runs.history(shard, run_id, 0, 0, first, False)
+        if page is None or not page.chunks:
+            break
+        chunks += (chunk for _, chunk in _unpacked(page, first, end))
+        first = page.chunks[-1].earlier + len(page.chunks[-1].texts)
+    return chunks
+
+
+def _unpacked(page: HistoryPage, first: int, end: int) -> Iterator[tuple[int, Chunk]]:
+    """The chunks between two places, each with the number of events before it."""
     for pack in page.chunks:
-        index, seen = None if pack.index is False else pack.index, max(0, skipped - pack.earlier)
-        for number, stored in enumerate(pack.texts[seen:], pack.earlier + seen + 1):
+        index, seen = None if pack.index is False else pack.index, max(0, first - pack.earlier)
+        wanted = pack.texts[seen : max(0, end - pack.earlier)]
+        for number, stored in enumerate(wanted, pack.earlier + seen + 1):
             place = pack.visit, pack.attempt, f"{pack.before}.{number}", False, index
             if isinstance(stored, str):
                 yield pack.before, Chunk(stored, *place)

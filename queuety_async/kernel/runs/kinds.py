@@ -72,7 +72,3 @@ class Kind(Protocol):
     async def fork(
         self, runtime: Runtime, run_id: str, at_event: int | None, if_visit: int | None
     ) -> str: ...
-
-
-def kinds_of(runtime: Runtime) -> dict[str, Kind]:
-    return runtime.kinds

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from typing import NamedTuple, TypeAlias
 
 from queuety_async.kernel.handlers.handler import shown_labels
@@ -36,13 +36,15 @@ def of_kind(kind: str) -> Filter:
     return lambda definition, *_: definition.kind == kind
 
 
+async def counts_by_shard(runtime: Runtime) -> Iterable[tuple[Shard, dict[str, int]]]:
+    shards = runtime.store.shards
+    return zip(shards, await asyncio.gather(*map(index.counts, shards)), strict=True)
+
+
 async def groups(runtime: Runtime, wanted: Filter) -> list[Group]:
     """The index has a bucket for each definition, state and status that some run is in."""
-    shards = runtime.store.shards
     found = []
-    for shard, counted in zip(
-        shards, await asyncio.gather(*map(index.counts, shards)), strict=True
-    ):
+    for shard, counted in await counts_by_shard(runtime):
         in_shard = list(index.run_buckets(counted))
         in_use = await runtime.definitions_of(shard, {bucket.definition for bucket in in_shard})
         for bucket in in_shard:
@@ -74,14 +76,13 @@ def leaf_buckets(definition: Definition, wanted: Filter, state: str | None) -> l
     tree = definition.tree
     if not (state and state in definition.by_name and tree.regions_beside(state)):
         return None
-    return [
-        *{
-            index.leaf_bucket(definition.id, leaf, status): None
-            for status in _STORED_STATUSES
-            if wanted(definition, state, statuses.SHOWN_STATUS[status])
-            for leaf in tree.witnesses(state)
-        }
-    ]
+    matched = (
+        index.leaf_bucket(definition.id, leaf, status)
+        for status in _STORED_STATUSES
+        if wanted(definition, state, statuses.SHOWN_STATUS[status])
+        for leaf in tree.witnesses(state)
+    )
+    return list(dict.fromkeys(matched))
 
 
 async def if_wanted(runtime: Runtime, view: RunView, wanted: Filter) -> Listed | None:
@@ -114,10 +115,8 @@ async def counts(runtime: Runtime, kind: str) -> list[MachineCount]:
 
 
 async def leaf_counts(runtime: Runtime) -> list[LeafCount]:
-    shards, sizes = runtime.store.shards, Counter[tuple[str, str, str]]()
-    for shard, counted in zip(
-        shards, await asyncio.gather(*map(index.counts, shards)), strict=True
-    ):
+    sizes = Counter[tuple[str, str, str]]()
+    for shard, counted in await counts_by_shard(runtime):
         places = list(index.live_places(counted))
         in_use = await runtime.definitions_of(shard, {place[0] for place in places})
         for definition_id, state, size in places:

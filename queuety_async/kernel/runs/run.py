@@ -2,10 +2,8 @@
 
 import re
 from collections.abc import AsyncGenerator, Iterable
-from contextlib import aclosing, suppress
+from contextlib import aclosing, nullcontext, suppress
 from typing import Any
-
-from msgspec.structs import replace
 
 from queuety_async.kernel.runs import (
     artifacts,
@@ -20,7 +18,7 @@ from queuety_async.kernel.runs import (
 )
 from queuety_async.kernel.runs.envelopes import make_envelope
 from queuety_async.kernel.runs.history import History
-from queuety_async.kernel.runs.kinds import Kind, kinds_of
+from queuety_async.kernel.runs.kinds import Kind
 from queuety_async.kernel.runs.pages import Pages
 from queuety_async.kernel.runtime import Runtime
 from queuety_async.model import checks, limits
@@ -34,11 +32,8 @@ from queuety_async.model.workflow_records import WorkflowTrace
 from queuety_async.store.operations import runs
 from queuety_async.store.operations.views import RunView
 
-_NOT_FOUND = {
-    None: statuses.AS_RUN,
-    "machine": statuses.AS_MACHINE,
-    "workflow": statuses.AS_WORKFLOW,
-}
+_NOT_FOUND = {"machine": statuses.AS_MACHINE, "workflow": statuses.AS_WORKFLOW}
+_AS_IT_IS = nullcontext()
 
 
 class Run:
@@ -52,7 +47,7 @@ class Run:
 
     def __init__(self, runtime: Runtime, run_id: str, kind: RunKind | None = None) -> None:
         self._runtime = runtime
-        self._not_found = _NOT_FOUND[kind]
+        self._not_found = _NOT_FOUND[kind] if kind else _AS_IT_IS
         self.id = run_id  #: What `dispatch` returned.
         self.kind = kind  #: The kind that `get_run` was told to insist on, or None.
 
@@ -67,15 +62,11 @@ class Run:
 
     async def _open(self) -> tuple[Kind, Definition]:
         _, definition = await statuses.read_run(self._runtime, self.id, self.kind)
-        return kinds_of(self._runtime)[definition.kind], definition
+        return self._runtime.kinds[definition.kind], definition
 
     async def _kind(self) -> Kind:
         """For what checks the kind by itself."""
-        return kinds_of(self._runtime)[self.kind] if self.kind else (await self._open())[0]
-
-    def _possible_kinds(self) -> Iterable[Kind]:
-        kinds = kinds_of(self._runtime)
-        return [kinds[self.kind]] if self.kind else kinds.values()
+        return self._runtime.kinds[self.kind] if self.kind else (await self._open())[0]
 
     def _pages(self) -> Pages:
         return Pages(self._runtime.shard_of_run(self.id), self.id)
@@ -97,7 +88,7 @@ class Run:
         runtime = self._runtime
         envelope = make_envelope(runtime, event, payload, event_id, if_visit)
         # Trying the first kind costs no more than asking which it is.
-        *others, last = self._possible_kinds()
+        *others, last = runtime.kinds_like(self.kind)
         for kind in others:
             with suppress(RunNotFound):
                 return await kind.send(runtime, self.id, envelope)
@@ -138,7 +129,7 @@ class Run:
         if place is not None and status is not None:
             raise InvalidValue("wait for a state or for a status, not for both.")
         view, definition = await statuses.read_run(runtime, self.id, self.kind)
-        kind = kinds_of(runtime)[definition.kind]
+        kind = runtime.kinds[definition.kind]
         if status is not None:
             return await waiting.wait_for_status(runtime, self.id, kind, status, timeout)
         state = None if place is None else kind.first_state(definition, place)
@@ -157,7 +148,7 @@ class Run:
 
         `kinds` are types of event, or "chunk".
         """
-        known = {each for kind in self._possible_kinds() for each in kind.event_types}
+        known = {each for kind in self._runtime.kinds_like(self.kind) for each in kind.event_types}
         return self._watch(after, inspection.check_kinds(kinds, known), with_state)
 
     async def _watch(
@@ -167,7 +158,7 @@ class Run:
             history = await History.at_cursor(self._runtime, self.id, after)
             view = history.location.view
             definition = await statuses.definition_of(self._runtime, view, self.kind)
-            kind, pages = kinds_of(self._runtime)[definition.kind], self._pages()
+            kind, pages = self._runtime.kinds[definition.kind], self._pages()
             wanted = inspection.check_kinds(kinds, kind.event_types)
             with_state = with_state and wanted != frozenset(["chunk"])
             async with aclosing(history.items(live=True, with_state=with_state)) as items:
@@ -229,21 +220,7 @@ class Run:
         with self._not_found:
             await self._check_kind()
             before = None if cursor is None else int(cursor)
-            found = await runs.children(self._runtime.shard_of_run(self.id), self.id, before, limit)
-            if found is None:
-                raise RunNotFound(self.id)
-        first, ids = found
-        views = {view.id: view for view in await finding.read_rows(self._runtime, ids)}
-        rows = [
-            await self._child(views[child_id], first - place)
-            for place, child_id in enumerate(ids)
-            if child_id in views
-        ]
-        return Page(rows, str(first - limit + 1) if first > limit else None)
-
-    async def _child(self, view: RunView, number: int) -> RunRow:
-        definition = await statuses.definition_of(self._runtime, view)
-        return replace(statuses.to_run_row(self._runtime, view, definition), cursor=str(number))
+            return await finding.children(self._runtime, self.id, limit, before)
 
     async def _check_kind(self) -> None:
         if self.kind:

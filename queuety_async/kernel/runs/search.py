@@ -8,7 +8,6 @@ from typing import Any, TypedDict
 import msgspec
 
 from queuety_async.kernel.runs import statuses
-from queuety_async.kernel.runs.kinds import kinds_of
 from queuety_async.kernel.runtime import Runtime
 from queuety_async.model import checks, codec, ids, indexing, values
 from queuety_async.model.errors import InvalidValue
@@ -90,11 +89,7 @@ def _where(where: object, what: str) -> dict[str, str]:
 
 
 def _time_ms(value: object, what: str) -> float:
-    if not isinstance(value, datetime):
-        raise InvalidValue(f"{what} must be a datetime, not {checks.shown(value)}.")
-    if value.utcoffset() is None:
-        raise InvalidValue(f"{what} is {value.isoformat()}, which has no time zone. Give it one.")
-    return min(max((value - _EPOCH) / timedelta(milliseconds=1), 0), _LATEST_MS)
+    return min(max((checks.zoned(value, what) - _EPOCH) / timedelta(milliseconds=1), 0), _LATEST_MS)
 
 
 def _run_id(value: object, what: str) -> object:
@@ -140,9 +135,7 @@ def _mistake(runtime: Runtime, search: Search, definitions: Iterable[Definition]
     if search.where and not any(search.where.keys() <= keys for keys in key_sets):
         return f"no {subject} indexes all of {checks.listed(search.where)}."
     if about and search.state:
-        places = {
-            kinds_of(runtime)[each.kind].place(each, at) for each in about for at in each.by_name
-        }
+        places = {runtime.kinds[each.kind].place(each, at) for each in about for at in each.by_name}
         if search.state not in places:
             advice = _advice(search.state, [*filter(None, places)], "")
             return f"no {subject} has a state or step {search.state!r}.{advice}"

@@ -7,7 +7,6 @@ from msgspec.structs import asdict, replace
 
 from queuety_async.kernel.handlers.registry import code_for_definition
 from queuety_async.kernel.runs import finding, listing, stalls, statuses
-from queuety_async.kernel.runs.kinds import kinds_of
 from queuety_async.kernel.runtime import Runtime
 from queuety_async.model import checks, codec, indexing, limits
 from queuety_async.model.enums import RunKind, WaitReason
@@ -41,7 +40,7 @@ def _wanted_keys(runtime: Runtime, keys: Iterable[str] | None) -> bool | list[st
         raise InvalidValue(f"keys must be a list of the state's keys, not {checks.shown(keys)}.")
     checks.count(len(wanted), "the number of keys", least=0, most=limits.TOP_LEVEL_KEYS)
     public = codec.public(dict.fromkeys(wanted))
-    private = (key for kind in kinds_of(runtime).values() for key in kind.private_keys)
+    private = (key for kind in runtime.kinds.values() for key in kind.private_keys)
     return [codec.quoted(key) for key in (*public, *private)]
 
 
@@ -92,7 +91,7 @@ async def _status(
     if standing is None or _moment_of(standing.view) != _moment_of(view):
         # The run has moved on, so only its definition can say what it was waiting for.
         standing = Standing(view)
-    kind, state = kinds_of(runtime)[definition.kind], definition.by_name[view.state_name]
+    kind, state = runtime.kinds[definition.kind], definition.by_name[view.state_name]
     contents = await kind.contents(runtime, view)
     events = state.collects or statuses.available_events(view, definition)
     done, total = standing.branches or (None, None)
@@ -119,7 +118,7 @@ async def _waits(runtime: Runtime, standing: Standing, definition: Definition) -
         return [Wait(WaitReason.RESUME, "a resume"), *_deadline(standing)]
     found = await asyncio.gather(*(_of_task(runtime, shard, definition, t) for t in standing.tasks))
     waits = list(dict.fromkeys(wait for wait in found if wait))
-    waits += await kinds_of(runtime)[definition.kind].awaited(runtime, standing, definition)
+    waits += await runtime.kinds[definition.kind].awaited(runtime, standing, definition)
     if not waits and view.action_pending:
         return []
     timers = _timers(runtime, standing, definition) + _deadline(standing)
@@ -140,7 +139,7 @@ def _deadline(standing: Standing) -> list[Wait]:
 
 def _timers(runtime: Runtime, standing: Standing, definition: Definition) -> list[Wait]:
     """Reminders are left out, since they do not move the run."""
-    kind, waits = kinds_of(runtime)[definition.kind], []
+    kind, waits = runtime.kinds[definition.kind], []
     for timer in standing.timers:
         state = definition.by_name[timer.state or standing.view.state_name]
         for target in targets_of(state.timers[timer.number - 1].target)[:1]:

@@ -49,11 +49,11 @@ class NotFoundAs:
         pass
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        if type(error) is RunNotFound and self._error is not RunNotFound:
+        if type(error) is RunNotFound:
             raise error.as_a(self._error) from None
 
 
-AS_RUN, AS_MACHINE, AS_WORKFLOW = map(NotFoundAs, (RunNotFound, MachineNotFound, WorkflowNotFound))
+AS_MACHINE, AS_WORKFLOW = NotFoundAs(MachineNotFound), NotFoundAs(WorkflowNotFound)
 
 
 def wrong_kind(run_id: str, actual: RunKind, wanted: RunKind) -> RunNotFound:

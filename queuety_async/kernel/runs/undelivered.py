@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 
 from queuety_async.kernel.runs import statuses
-from queuety_async.kernel.runs.kinds import kinds_of
 from queuety_async.kernel.runtime import Runtime
 from queuety_async.model import checks, codec, limits, rejections
 from queuety_async.model.errors import RunNotFound
@@ -30,7 +29,7 @@ async def to_event(runtime: Runtime, stored: index.Undelivered) -> UndeliveredEv
     with contextlib.suppress(RunNotFound):
         _, definition = await statuses.read_run(runtime, stored.run_id)
         name = definition.name
-        place = stored.state and kinds_of(runtime)[definition.kind].place(definition, stored.state)
+        place = stored.state and runtime.kinds[definition.kind].place(definition, stored.state)
         message += _advice(stored.event, definition, definition.by_name.get(stored.state))
     return UndeliveredEvent(
         id=stored.id,

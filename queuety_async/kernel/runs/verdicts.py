@@ -13,7 +13,7 @@ from queuety_async.kernel.handlers.handler import Handler, Kind, Mismatch, Schem
 from queuety_async.kernel.handlers.invoking import through_middleware
 from queuety_async.kernel.handlers.isolation import within
 from queuety_async.kernel.handlers.registry import code_for_transitions
-from queuety_async.kernel.runs import remains
+from queuety_async.kernel.runs import history
 from queuety_async.kernel.runtime import Runtime
 from queuety_async.model import checks, codec, values
 from queuety_async.model.codec import Fields
@@ -125,7 +125,7 @@ async def _with_update(
     update = find_handler(runtime, "update", transition.update or "", definition)
     cuts_off = transition.interrupt and view.action_pending and question.envelope != 0
     if cuts_off and update.takes_ctx and question.remains and question.remains.visit:
-        interrupted = await remains.read(shard, view.id, question.remains)
+        interrupted = await history.interrupted(shard, view.id, question.remains)
     lacks_remains = cuts_off and update.takes_ctx and not question.remains
     if (update.reads_state and not await _has_state(shard, question)) or lacks_remains:
         return _wanting(shard, question, bool(view.parts) or update.reads_state, lacks_remains)
@@ -194,15 +194,6 @@ def _validate(schema: Schema, payload: Fields) -> Fields:
         raise Mismatch(f"{reason} (schema {schema.name})", "event_payload") from None
 
 
-def to_answer(returned: object) -> bool:
-    """A check that was never awaited is truthy, and would let everything through."""
-    if inspect.isawaitable(returned):
-        if inspect.iscoroutine(returned):
-            returned.close()
-        raise InvalidValue(f"a guard returns true or false, not {checks.shown(returned)}.")
-    return bool(returned)
-
-
 def _offered(
     handler: Handler, transition: Transition, question: Question, payload: Fields
 ) -> dict[str, Any]:
@@ -217,7 +208,13 @@ def _offered(
 async def ask_guard(
     runtime: Runtime, guard: Handler, offered: dict[str, Any], run_id: str, visit: int
 ) -> bool:
-    return to_answer(await _call(runtime, guard, offered, run_id, visit))
+    returned = await _call(runtime, guard, offered, run_id, visit)
+    # A check that was never awaited is truthy, and would let everything through.
+    if inspect.isawaitable(returned):
+        if inspect.iscoroutine(returned):
+            returned.close()
+        raise InvalidValue(f"a guard returns true or false, not {checks.shown(returned)}.")
+    return bool(returned)
 
 
 async def _call(

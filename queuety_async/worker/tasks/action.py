@@ -9,7 +9,7 @@ from msgspec.structs import astuple, replace
 from queuety_async.kernel.handlers.context import Context
 from queuety_async.kernel.handlers.handler import Handler, label
 from queuety_async.kernel.handlers.outputs import Outputs
-from queuety_async.kernel.runs import remains, statuses, verdicts
+from queuety_async.kernel.runs import history, statuses, verdicts
 from queuety_async.model import codec, limits, policy, rejections
 from queuety_async.model.enums import RejectReason
 from queuety_async.model.errors import LimitExceeded, Permanent
@@ -85,7 +85,9 @@ class ActionWork(Work):
             state = await statuses.read_state(self.shard, self.run_id, self.loaded.visit, None)
             self.loaded.parts = [state]
         if self.loaded.remains and handler.takes_ctx:
-            self.interrupted = await remains.read(self.shard, self.run_id, self.loaded.remains)
+            self.interrupted = await history.interrupted(
+                self.shard, self.run_id, self.loaded.remains
+            )
         self.handler, self.policy = handler, handler.policy
         return await self.attempt()
 
