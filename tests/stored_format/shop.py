@@ -5,13 +5,15 @@ import asyncio
 from queuety_async import Queuety, append, when
 
 DATA = {"id": 130775545883395173, "a": [], "b": {}, "c": None, "s": "naïve 状态"}
+# Enough for a state to count as large, and to be worth archiving.
+NOTES = "x" * 20_000
 
 
 class Shop:
     """While `writing`, some handlers hang and some fail, which leaves their work unfinished."""
 
-    def __init__(self, url, writing):
-        self.app = app = Queuety(url, shards=2)
+    def __init__(self, url, writing, **options):
+        self.app = app = Queuety(url, shards=2, **options)
         self.calls = calls = []
 
         @app.job(concurrency_group="printer", concurrency_limit=1)

@@ -4,9 +4,10 @@ A file's first line has the time and the ids. Each other line is a Redis command
 """
 
 import json
+import tempfile
 from pathlib import Path
 
-from tests.stored_format.shop import DATA, Shop
+from tests.stored_format.shop import DATA, NOTES, Shop
 from tests.stored_format.snapshot import dump
 from tests.support.servers import RedisServer
 from tests.support.waiting import eventually
@@ -56,10 +57,34 @@ async def write(path):
             await app.pause_queue()
             ids["queued"] = await _order(shop, "queued")
             for name, events in (("acting chart", ["pay"]), ("held chart", ["pay", "hold"])):
-                ids[name] = await shop.chart.dispatch({"data": DATA, "notes": "x" * 20_000})
+                ids[name] = await shop.chart.dispatch({"data": DATA, "notes": NOTES})
                 for event in events:
                     await app.machine_event(ids[name], event)
             ids["pending"] = (await shop.echo.enqueue(value=DATA)).id
-            lines = [{"written_ms": server.client.time()[0] * 1000, "ids": ids}]
-            lines += dump(server.client)
-    path.write_text("".join(json.dumps(line) + "\n" for line in lines))
+            _save(server, path, ids)
+
+
+async def write_archived(path):
+    """Its first line also has the archive's files, and a bundle."""
+    with RedisServer() as server, tempfile.TemporaryDirectory() as folder:
+        shop = Shop(server.url, writing=True, archive=Path(folder).as_uri(), archive_after=0)
+
+        async def are_archived():
+            return (await app.archive_info()).runs == len(ids)
+
+        async with shop.app as app:
+            ids = {name: await _order(shop, name, notes=NOTES) for name in ("waiting", "finished")}
+            async with app.worker():
+                await eventually(are_archived)
+            files = {
+                str(each.relative_to(folder)): each.read_bytes().decode("latin-1")
+                for each in Path(folder).rglob("*")
+                if each.is_file()
+            }
+            bundle = await app.get_run(ids["finished"]).export()
+            _save(server, path, ids, files=files, bundle=bundle.decode("latin-1"))
+
+
+def _save(server, path, ids, **more):
+    about = {"written_ms": server.client.time()[0] * 1000, "ids": ids, **more}
+    path.write_text("".join(json.dumps(line) + "\n" for line in [about, *dump(server.client)]))
