@@ -6,7 +6,7 @@ import sys
 import typing
 from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 
@@ -17,15 +17,24 @@ from queuety_async.model.values.inspection import is_model, is_record
 _PYDANTIC_MARKS = ("__get_pydantic_core_schema__", "__pydantic_validator__", "__pydantic_config__")
 
 
-class Form:
+class Form(Protocol):
     """`read` raises `msgspec.ValidationError`. Neither it nor `write` checks what is lost."""
 
+    annotation: Any
+
+    def read(self, stored: Any, /) -> Any: ...
+
+    def write(self, value: Any) -> bytes: ...
+
+    def write_with_secrets(self, value: Any) -> bytes:
+        """For a value that was validated from text, in which its secrets were already plain."""
+
+
+class MsgspecForm:
     def __init__(self, annotation: Any) -> None:
         self.annotation = annotation
-        self.read: Callable[[Any], Any] = self._reader()
-
-    def _reader(self) -> Callable[[Any], Any]:
-        return msgspec.json.Decoder(self.annotation, dec_hook=_read_other).decode
+        self.read: Callable[[Any], Any]
+        self.read = msgspec.json.Decoder(annotation, dec_hook=_read_other).decode
 
     def write(self, value: Any) -> bytes:
         if is_record(value) and type(value) is self.annotation:
@@ -33,27 +42,24 @@ class Form:
         return _write(replace_records(value, written_by_class))
 
     def write_with_secrets(self, value: Any) -> bytes:
-        """For a value that was validated from text, in which its secrets were already plain."""
         return self.write(value)
 
 
-class ArgumentsForm(Form):
+class ArgumentsForm(MsgspecForm):
     """A dict of a function's arguments. Reading it adds the defaults."""
 
     def __init__(self, forms: Mapping[str, Form], defaults: Mapping[str, Any]) -> None:
         self._forms = forms
-        self._apart = {name: form for name, form in forms.items() if type(form) is not Form}
+        apart = {name: form for name, form in forms.items() if type(form) is not MsgspecForm}
         fields: list[tuple[Any, ...]] = []
         for name, form in forms.items():
-            field = (name, msgspec.Raw if name in self._apart else form.annotation)
+            field = (name, msgspec.Raw if name in apart else form.annotation)
             default = msgspec.field(default_factory=lambda name=name: defaults[name])  # type: ignore[misc]
             fields.append((*field, default) if name in defaults else field)
         super().__init__(
             msgspec.defstruct("Arguments", fields, kw_only=True, forbid_unknown_fields=True)
         )
-
-    def _reader(self) -> Callable[[Any], Any]:
-        read_struct, to_dict, apart = super()._reader(), msgspec.structs.asdict, self._apart
+        read_struct, to_dict = self.read, msgspec.structs.asdict
 
         def read(stored: Any) -> dict[str, Any]:
             arguments = to_dict(read_struct(stored))
@@ -66,7 +72,7 @@ class ArgumentsForm(Form):
                         raise msgspec.ValidationError(message) from None
             return arguments
 
-        return read
+        self.read = read
 
     def write(self, value: Mapping[str, Any]) -> bytes:
         forms = self._forms
@@ -154,14 +160,14 @@ def _make_form(annotation: Any) -> Form:
     parts = list(_parts(annotation))
     # Pydantic cannot read a struct, and msgspec can hand it the models that are beside one.
     if any(map(_is_struct, parts)) or not any(map(_is_pydantic, parts)):
-        return Form(annotation)
+        return MsgspecForm(annotation)
     from queuety_async.model.values.pydantic_form import PydanticForm
 
     return PydanticForm(annotation)
 
 
 _cached_form = lru_cache(maxsize=1024)(_make_form)
-JSON = Form(Any)
+JSON = MsgspecForm(Any)
 
 
 def form_of(annotation: Any, what: str) -> Form:

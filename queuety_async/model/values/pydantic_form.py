@@ -1,13 +1,13 @@
 """The form of an annotation that involves Pydantic. Only such an annotation imports this."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 import pydantic
 import pydantic_core
 
-from queuety_async.model.values.forms import Form
+from queuety_async.model import codec
 from queuety_async.model.values.inspection import PLAIN, inspect
 
 
@@ -40,15 +40,16 @@ def _revealed(written: Any, held: Any) -> Any:
     return written
 
 
-class PydanticForm(Form):
+class PydanticForm:
     """Fields are written under their aliases, unless one of those would not be read again."""
 
-    def _reader(self) -> Callable[[Any], Any]:
-        self._adapter = adapter = pydantic.TypeAdapter[Any](self.annotation)
+    def __init__(self, annotation: Any) -> None:
+        self.annotation = annotation
+        self._adapter = adapter = pydantic.TypeAdapter[Any](annotation)
         if not getattr(adapter, "pydantic_complete", True):
             adapter.rebuild()
         self._dump: dict[str, Any] = {"by_alias": True, "round_trip": True, "warnings": False}
-        either_way: dict[str, Any] = {}
+        self._either_way: dict[str, Any] = {}
         for key, node in _schemas(adapter.core_schema):
             agrees = node.get("validate_by_alias") is not False
             if node.get("type") in ("model-field", "dataclass-field", "typed-dict-field"):
@@ -57,21 +58,19 @@ class PydanticForm(Form):
                 agrees = _is_read_from(written, name, node)
                 self._dump["by_alias"] &= agrees or written == name
             if not agrees:
-                either_way = {"by_alias": True, "by_name": True}
+                self._either_way = {"by_alias": True, "by_name": True}
 
-        def read(stored: Any) -> Any:
-            try:
-                text = bytes(stored) if type(stored) is msgspec.Raw else stored
-                return adapter.validate_json(text, **either_way)
-            except pydantic.ValidationError as error:
-                raise msgspec.ValidationError(_described(error)) from None
-
-        return read
+    def read(self, stored: Any) -> Any:
+        try:
+            text = bytes(stored) if type(stored) is msgspec.Raw else stored
+            return self._adapter.validate_json(text, **self._either_way)
+        except pydantic.ValidationError as error:
+            raise msgspec.ValidationError(_described(error)) from None
 
     def write(self, value: Any) -> bytes:
         # What is plain is not yet validated, and the annotation's serializers do not expect it.
         if inspect(value, "the value", typed=True) == PLAIN:
-            return super().write(value)
+            return codec.unlimited_text(value).encode()
         return self._encode(self._adapter.dump_python(value, mode="json", **self._dump))
 
     def write_with_secrets(self, value: Any) -> bytes:
