@@ -8,9 +8,10 @@ import msgspec
 
 from queuety_async.model import codec, notes
 from queuety_async.model.codec import Fields
+from queuety_async.model.data import Data
 from queuety_async.model.merging import merged_part
 from queuety_async.model.table import Definition, State
-from queuety_async.model.updates import Changes
+from queuety_async.model.updates import Append, Changes
 
 
 class Chart(msgspec.Struct):
@@ -22,10 +23,7 @@ class Chart(msgspec.Struct):
 
 
 class Replay:
-    """A run as it stood after the notes applied so far. The first note must be a snapshot.
-
-    States share values with each other, so whatever was given out is copied before it changes.
-    """
+    """A run as it stood after the notes applied so far. The first note must be a snapshot."""
 
     def __init__(self, definitions: Mapping[str, Definition], with_state: bool = True) -> None:
         self.definitions = definitions
@@ -33,7 +31,6 @@ class Replay:
         self.definition_id = ""
         self.state_name = ""
         self.visit = 0
-        self.data: dict[str, Any] = {}
         self.open_keys: set[str] = set()
         self.chart: Chart | None = None
         self.cause = ""
@@ -42,11 +39,8 @@ class Replay:
         # Whether the next note is a transition that belongs with the last note.
         self.emitting = False
         self.cause_payload: Fields = []
-        # How many keys and list items have been copied.
-        self.copied = 0
+        self._data = Data({})
         self._last_payload: Fields = []
-        self._public: dict[str, Any] | None = None
-        self._own_lists: set[str] = set()
 
     @property
     def definition(self) -> Definition:
@@ -60,12 +54,16 @@ class Replay:
     def active(self) -> list[str]:
         return [*self.chart.visits] if self.chart else [self.state_name]
 
+    @property
+    def data(self) -> dict[str, Any]:
+        return self._data.members
+
+    @property
+    def copied(self) -> int:
+        return self._data.copied
+
     def public_state(self) -> dict[str, Any]:
-        if self._public is None:
-            self._public = codec.public(self.data)
-            self._own_lists.clear()
-            self.copied += len(self._public)
-        return self._public
+        return self._data.public()
 
     def members(self, payload: Fields) -> dict[str, Any]:
         """See `Changes.as_payload`."""
@@ -92,7 +90,7 @@ class Replay:
                 self.definition_id = note.definition
                 self.state_name, self.visit = note.state, note.visit
                 if self.with_state:
-                    self.data, self._public = codec.decode("".join(note.parts)), None
+                    self._data = Data(codec.decode("".join(note.parts)), self.copied)
                     self.open_keys = {codec.decode(key) for key in note.open_keys}
                 self.cause, self.cause_payload = note.cause, note.cause_payload
                 self.resting, self.chart = note.resting, None
@@ -106,7 +104,7 @@ class Replay:
                 if note.merge and self.with_state:
                     self._absorb(note, self.members(payload))
                 if isinstance(note.changes, Changes) and self.with_state:
-                    self._change(note.changes)
+                    self._write(note.changes.as_updates())
                 if self.chart and note.move:
                     self._move(self.chart, note.move, note.event, payload)
                 elif note.target:
@@ -118,7 +116,7 @@ class Replay:
                 self._last_payload, self.resting = note.changes.as_payload(), True
                 self.emitting = bool(note.event)
                 if self.with_state:
-                    self._change(note.changes)
+                    self._write(note.changes.as_updates())
 
     def _move(self, chart: Chart, move: notes.Move, event: str, payload: Fields) -> None:
         if not move.eventless:
@@ -137,33 +135,12 @@ class Replay:
 
     def _absorb(self, note: notes.Transitioned, members: dict[str, Any]) -> None:
         if note.merge != "merge":
-            return self._extend(codec.decode(note.merge), [members])
+            return self._write({codec.decode(note.merge): Append([members])})
         members = merged_part(members, not note.keys or tuple(map(codec.decode, note.keys)))
         self.open_keys.update(key for key in members if self.data.get(key) is None)
-        return self._assign(members)
+        return self._data.update(members)
 
-    def _assign(self, members: dict[str, Any]) -> None:
-        if members:
-            self.data.update(members)
-            self._own_lists.difference_update(members)
-            self._public = None
-
-    def _extend(self, key: str, items: list[Any] | str) -> None:
-        if key not in self._own_lists and not isinstance(items, str):
-            self.data[key] = list(self.data.get(key) or ())
-            self._own_lists.add(key)
-            self.copied += len(self.data[key])
-        self.data[key] += items
-        self.open_keys.discard(key)
-        self._public = None
-
-    def _change(self, changes: Changes) -> None:
-        assigned = codec.from_fields(changes.assign)
-        self.open_keys.difference_update(assigned)
-        self._assign(assigned)
-        for key, items in codec.from_fields(changes.extend).items():
-            self._extend(key, items)
-        for key in map(codec.decode, changes.remove):
-            self.data.pop(key, None)
-            self._own_lists.discard(key)
-            self._public = None
+    def _write(self, updates: dict[str, Any]) -> None:
+        """What is written, and not merged, is no longer for senders to replace."""
+        self.open_keys.difference_update(updates)
+        self._data.update(updates)

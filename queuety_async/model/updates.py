@@ -1,6 +1,6 @@
 """The two special values in an action's updates, and the change set that updates become."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, Final
 
 import msgspec
@@ -15,7 +15,7 @@ _read_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 # Plain classes, so that the codec refuses one that is anywhere but at the top of an update.
 class Append:
-    def __init__(self, items: tuple[Any, ...]) -> None:
+    def __init__(self, items: Sequence[Any]) -> None:
         self.items = items
 
 
@@ -50,6 +50,16 @@ class Changes(msgspec.Struct, array_like=True):
         for key in self.returned_whole:
             fields[2 * fields[::2].index(key) + 1] = ""
         return fields
+
+    def as_updates(self) -> dict[str, Any]:
+        """The reverse of `to_changes`."""
+        updates = codec.from_fields(self.assign)
+        if self.extend:
+            for key, items in codec.from_fields(self.extend).items():
+                updates[key] = Append(items)
+        for key in self.remove:
+            updates[codec.decode(key)] = REMOVE
+        return updates
 
     def append_what_only_grew(self, read_state: Callable[[], str | None]) -> None:
         """Store only the new end of a list or text that begins with the one in the state."""
@@ -105,7 +115,7 @@ def checked_updates(output: Mapping[str, Any], what: str, ours: Collection[str])
         if key[:1] == "_":
             refuse_private([key], what, ours)
     for key, value in special.items():
-        updates[key] = value if value is REMOVE else Append(tuple(updates[key]))
+        updates[key] = value if value is REMOVE else Append(updates[key])
     return updates
 
 

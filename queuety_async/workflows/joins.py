@@ -6,13 +6,14 @@ from typing import Any
 import msgspec
 
 from queuety_async.model import codec
+from queuety_async.model.data import updated
 from queuety_async.model.errors import Permanent
 from queuety_async.model.timeline import branch_id
 from queuety_async.model.updates import REMOVE, Append, append
 from queuety_async.store.operations.actions import ActionResult
 from queuety_async.workflows import fan_out
 from queuety_async.workflows.fan_out import Ended
-from queuety_async.workflows.stage import Call, Stage, apply, check_guardrail
+from queuety_async.workflows.stage import Call, Stage, check_guardrail
 
 
 class FanOutFailed(Permanent):
@@ -53,9 +54,8 @@ class _Branches:
                 if isinstance(earlier, Append):
                     updates[key] = append(*earlier.items, *items)
                 else:
-                    updates[key] = apply(
-                        {} if earlier is REMOVE else updates, {key: append(*items)}
-                    )[key]
+                    base = {} if earlier is REMOVE else {key: earlier}
+                    updates |= updated(base, {key: append(*items)})
             updates |= dict.fromkeys(output.pop("_removed", ()), REMOVE)
             updates |= output
         return updates
@@ -125,7 +125,7 @@ async def state_left_by_some(stage: Stage) -> dict[str, Any] | None:
     branches = await _read(stage)
     if not branches.succeeded:
         return None
-    return apply(stage.state, codec.public(_GATHER[stage.step.type](branches)))
+    return updated(stage.state, codec.public(_GATHER[stage.step.type](branches)))
 
 
 async def join(stage: Stage) -> ActionResult | Call:

@@ -22,11 +22,12 @@ from queuety_async.kernel.runs import statuses
 from queuety_async.kernel.runs.pages import Pages
 from queuety_async.kernel.runtime import Runtime
 from queuety_async.model import checks, codec, indexing, values
+from queuety_async.model.data import updated
 from queuety_async.model.errors import InvalidValue, Permanent
 from queuety_async.model.places import place_of, start_of, state_name
 from queuety_async.model.steps import Step
 from queuety_async.model.table import Definition
-from queuety_async.model.updates import REMOVE, Append, Changes, checked_updates, to_changes
+from queuety_async.model.updates import REMOVE, Changes, checked_updates, to_changes
 from queuety_async.store.operations.actions import ActionInput, ActionResult
 from queuety_async.store.shard import Shard
 from queuety_async.workflows.signals import protected_key
@@ -53,20 +54,6 @@ def step_output(returned: Any) -> Mapping[str, Any]:
     if not values.is_record(returned):
         raise InvalidValue(f"a step returns a dict or None, not {checks.shown(returned)}.")
     return values.as_object(returned, "the step's result")
-
-
-def apply(state: dict[str, Any], updates: Mapping[str, Any]) -> dict[str, Any]:
-    after = dict(state)
-    for key, value in updates.items():
-        if value is REMOVE:
-            after.pop(key, None)
-        elif isinstance(value, Append):
-            if not isinstance(after.get(key) or [], list):
-                raise InvalidValue(f"append() was given for {key!r}, which is not a list.")
-            after[key] = [*(after.get(key) or ()), *value.items]
-        else:
-            after[key] = value
-    return after
 
 
 def check_guardrail(definition: Definition, guardrail: str, used: int) -> None:
@@ -227,7 +214,7 @@ class Stage:
                 own["_open"] = still_open
         after = self.state
         if self._keeps_whole_state:
-            after = apply(apply(self.state, codec.public(gathered)), updates)
+            after = updated(updated(self.state, codec.public(gathered)), updates)
         if self.outline.guardrails:
             try:
                 own["_spent"] = self._charge(after, cost, started)
