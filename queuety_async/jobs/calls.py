@@ -2,16 +2,7 @@
 
 from collections.abc import Callable, Coroutine
 from datetime import datetime
-from typing import (
-    Any,
-    Concatenate,
-    ParamSpec,
-    Protocol,
-    TypeAlias,
-    TypeVar,
-    Unpack,
-    overload,
-)
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeAlias, TypeVar, Unpack, cast, overload
 
 from queuety_async.jobs import dead_letters, listing, reading
 from queuety_async.jobs.control import control
@@ -199,4 +190,5 @@ class JobCalls(Calls):
         if place == "buried":
             return await self.dead_letters(queue, handler=handler, limit=limit, cursor=cursor)
         checks.count(limit, "limit", most=limits.PAGE)
-        return await listing.page(JobFilter(self._runtime, queue, handler), place, limit, cursor)
+        wanted = JobFilter(self._runtime, queue, handler)
+        return cast(Page[JobInfo], await listing.work(wanted, place, limit, cursor))

@@ -101,13 +101,6 @@ class Job(Immutable, Generic[Parameters, Result]):
         self._unused = False
         return self._handler.encode_arguments(args, kwargs)
 
-    def _checked_copy(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-        """The arguments by name, for an `enqueue` that is to come and must not refuse them."""
-        encoded = self._encode(args, kwargs)
-        if template := self._options.ordered_by:
-            self._handler.order_of(template, encoded)
-        return dict(self._handler.arguments_form.read(encoded))
-
     async def enqueue(
         self, *args: Parameters.args, **kwargs: Parameters.kwargs
     ) -> JobHandle[Result]:
@@ -116,7 +109,9 @@ class Job(Immutable, Generic[Parameters, Result]):
         store = self._runtime.store
         with self._runtime.enqueueing(self.name, self.queue, None):
             if self._has_terms:
-                return await self._enqueue_with_terms(arguments)
+                shard, job_id, job = self._plan(store, store.next_shard(), arguments)
+                (job_id,) = await jobs.enqueue(shard, self._lane, [job_id, job])
+                return JobHandle(self._runtime, job_id)
             shard, spec = store.next_shard(), self._spec(arguments)
             job_id = shard.new_id()
             items = [job_id, spec, *self._when]
@@ -182,11 +177,6 @@ class Job(Immutable, Generic[Parameters, Result]):
             for shard, places in by_shard.items()
             for part, _ in bulk.split(places, encoded)
         )
-
-    async def _enqueue_with_terms(self, arguments: str) -> JobHandle[Result]:
-        store = self._runtime.store
-        shard, job_id, job = self._plan(store, store.next_shard(), arguments)
-        return JobHandle(self._runtime, (await jobs.enqueue(shard, self._lane, [job_id, job]))[0])
 
     def _spec_around(self, *later: Any) -> tuple[str, str]:
         return jobs.spec_around_arguments(
@@ -267,3 +257,13 @@ class JobFunction(Job[Parameters, Result], Generic[Parameters, Result, OwnParame
     def __call__(self, *args: OwnParameters.args, **kwargs: OwnParameters.kwargs) -> Returned:
         """Call the function here and now, with no queue."""
         return cast(Returned, self._handler.source(*args, **kwargs))
+
+
+def checked_copy(
+    job: Job[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The arguments by name, for an `enqueue` that is to come and must not refuse them."""
+    encoded = job._encode(args, kwargs)
+    if template := job._options.ordered_by:
+        job._handler.order_of(template, encoded)
+    return dict(job._handler.arguments_form.read(encoded))

@@ -7,7 +7,7 @@ whatever it does not want.
 import asyncio
 import base64
 from collections.abc import AsyncIterator
-from typing import Annotated, Final, Literal, cast
+from typing import Annotated, Final, Literal
 
 import msgspec
 
@@ -85,10 +85,6 @@ async def _taken(
         return found
     labels = await job_lists.labels(each[1:] for each in found)
     return [each for each in found if each[2] in labels and wanted.takes(labels[each[2]])]
-
-
-async def page(wanted: JobFilter, place: Place, limit: int, cursor: str | None) -> Page[JobInfo]:
-    return cast(Page[JobInfo], await work(wanted, place, limit, cursor))
 
 
 async def work(

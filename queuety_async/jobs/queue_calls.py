@@ -1,7 +1,7 @@
 """The app's calls about queues, handlers' statistics and workers."""
 
 import asyncio
-from collections import Counter
+from collections import Counter, defaultdict
 
 from queuety_async.jobs import statistics
 from queuety_async.kernel.handlers.handler import shown_labels
@@ -51,10 +51,7 @@ class _Totals:
         )
 
 
-async def _add_shard(shard: Shard, only: str | None, totals: dict[str, _Totals]) -> None:
-    def of(queue: str) -> _Totals:
-        return totals.setdefault(queue, _Totals())
-
+async def _add_shard(shard: Shard, only: str | None, totals: defaultdict[str, _Totals]) -> None:
     lanes = [lane for lane in await upkeep.all_lanes(shard) if only in (None, lane.queue)]
     counted, paused, read = await asyncio.gather(
         index.counts(shard),
@@ -62,28 +59,28 @@ async def _add_shard(shard: Shard, only: str | None, totals: dict[str, _Totals])
         asyncio.gather(*(queues.read_lane(shard, lane) for lane in lanes)),
     )
     for lane, figures in zip(lanes, read, strict=True):
-        of(lane.queue).add_lane(lane, figures)
+        totals[lane.queue].add_lane(lane, figures)
     for name, count in counted.items():
         place, queue, *_ = name.split("\n")
         if place in ("delayed", "parked", "behind", "dead"):
-            of(queue).counts[place] += count
+            totals[queue].counts[place] += count
     for queue in paused:
-        of(queue).paused = True
+        totals[queue].paused = True
 
 
 class QueueCalls(Calls):
-    async def _totals(self, only: str | None) -> dict[str, _Totals]:
-        totals: dict[str, _Totals] = {}
+    async def _totals(self, only: str | None) -> defaultdict[str, _Totals]:
+        totals = defaultdict[str, _Totals](_Totals)
         adding = (_add_shard(shard, only, totals) for shard in self._runtime.store.shards)
         workers, _ = await asyncio.gather(self.list_workers(), asyncio.gather(*adding))
         for queue, count in (each for worker in workers for each in worker.stuck.items()):
-            totals.setdefault(queue, _Totals()).counts["stuck"] += count
+            totals[queue].counts["stuck"] += count
         return totals
 
     async def queue_stats(self, queue: str = DEFAULT_QUEUE) -> QueueStats:
         """How much of the queue's work is pending, running, delayed, parked or dead."""
         totals = await self._totals(checks.name(queue, "the queue"))
-        return totals.get(queue, _Totals()).to_stats(queue)
+        return totals[queue].to_stats(queue)
 
     async def list_queues(self) -> list[QueueStats]:
         """The queues that have work, have had some lately, or are paused."""

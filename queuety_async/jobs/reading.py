@@ -1,7 +1,5 @@
 """Read stored jobs, and present them."""
 
-from typing import Any
-
 import msgspec
 
 from queuety_async.kernel.runs import stalls
@@ -50,10 +48,6 @@ def detail_of(stored: StoredJob) -> Detail:
     return jobs.read_detail(stored.detail) if stored.detail else Detail()
 
 
-def error_of(stored: StoredJob, detail: Detail) -> dict[str, Any] | None:
-    return dict(_EXPIRED) if stored.entry == "expired" else detail.error
-
-
 def status_of(stored_status: str) -> JobStatus:
     return JobStatus.PENDING if stored_status in _WAITING else JobStatus(stored_status)
 
@@ -64,7 +58,7 @@ def to_info(job_id: str, stored: StoredJob, waiting_for: str | None = None) -> J
     # As exact as the index, so that `until=updated_at` ends with this dead letter.
     buried_at = index.stamp_moment(stored.entry) if stored.status == "buried" else None
     is_running = stored.status == "processing" or stored.entry == "running"
-    error = error_of(stored, detail)
+    error = dict(_EXPIRED) if stored.entry == "expired" else detail.error
     return JobInfo(
         id=job_id,
         handler=spec.handler,

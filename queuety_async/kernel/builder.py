@@ -4,7 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import Any, ClassVar, Self
 
-from queuety_async.kernel.filled_jobs import OF_AN_ENDING, Fillable, filled, with_endings
+import msgspec
+
+from queuety_async.kernel.filled_jobs import OF_AN_ENDING, Fillable, filled
 from queuety_async.kernel.immutable import Immutable
 from queuety_async.kernel.instructions import Instruction
 from queuety_async.kernel.runs import sending
@@ -14,7 +16,7 @@ from queuety_async.model import checks, codec, indexing, values
 from queuety_async.model.checks import Duration
 from queuety_async.model.enums import Priority
 from queuety_async.model.errors import DefinitionError, InvalidValue
-from queuety_async.model.table import Definition
+from queuety_async.model.table import Definition, FilledJob
 from queuety_async.store.operations import runs
 from queuety_async.store.operations.messages import Start
 
@@ -157,14 +159,17 @@ class Builder(Immutable, ABC):
             if self._definition is None:
                 if len(compiled) >= _MOST_COMPILED:
                     compiled.clear()
-                definition = with_endings(self._compile_with_index(recipe[2]), recipe[2])
-                self._definition = compiled[recipe] = definition
+                self._definition = compiled[recipe] = self._compile_whole(recipe[2])
         return self._definition
 
-    def _compile_with_index(self, instructions: tuple[Instruction, ...]) -> Definition:
+    def _compile_whole(self, instructions: tuple[Instruction, ...]) -> Definition:
+        """With the settings that mean the same for both kinds of run."""
         definition = self._compile(instructions)
-        keys = {key for each in instructions if each[0] == "index_by" for key in each[1]}
-        return indexing.with_index(definition, keys) if keys else definition
+        if keys := {key for each in instructions if each[0] == "index_by" for key in each[1]}:
+            definition = indexing.with_index(definition, keys)
+        endings = dict.fromkeys(each[1] for each in instructions if each[0] == "on_end")
+        on_end = tuple(msgspec.json.decode(each, type=FilledJob) for each in endings)
+        return msgspec.structs.replace(definition, on_end=on_end)
 
     def _plan(self, state: Any, idempotency_key: str | None = None) -> Start:
         key = self._key if idempotency_key is None else idempotency_key

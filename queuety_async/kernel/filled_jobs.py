@@ -1,15 +1,12 @@
 """Jobs that the library enqueues, with their parameters filled by name, as builders see them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, TypeAlias, runtime_checkable
 
-import msgspec
-
-from queuety_async.kernel.instructions import Instruction
 from queuety_async.model import checks
 from queuety_async.model.enums import ENDED
 from queuety_async.model.errors import DefinitionError
-from queuety_async.model.table import Definition, FilledJob
+from queuety_async.model.table import FilledJob
 
 # What a job is given whatever the data is: by name, a value of each kind that it may get.
 Facts: TypeAlias = Mapping[str, Sequence[Any]]
@@ -32,9 +29,3 @@ def filled(job: object, where: str, facts: Facts) -> FilledJob:
             f"{where} takes a job, not {checks.shown(job)}. Declare it with @app.job."
         )
     return job._filled(where, facts)
-
-
-def with_endings(definition: Definition, instructions: Iterable[Instruction]) -> Definition:
-    named = (each[1] for each in instructions if each[0] == "on_end")
-    jobs = tuple(msgspec.json.decode(each, type=FilledJob) for each in dict.fromkeys(named))
-    return msgspec.structs.replace(definition, on_end=jobs)

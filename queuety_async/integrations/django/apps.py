@@ -1,8 +1,9 @@
 """What Django runs at start-up."""
 
 from django.apps import AppConfig
+from django.utils.module_loading import autodiscover_modules
 
-from queuety_async.integrations.django.configuration import configured_app, import_handlers
+from queuety_async.integrations.django.configuration import configured_app
 
 
 class QueuetyConfig(AppConfig):
@@ -11,4 +12,4 @@ class QueuetyConfig(AppConfig):
 
     def ready(self) -> None:
         configured_app()
-        import_handlers()
+        autodiscover_modules("tasks")

@@ -6,7 +6,7 @@ from typing import Any
 
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
-from django.utils.module_loading import autodiscover_modules, import_string
+from django.utils.module_loading import import_string
 
 from queuety_async.app import Queuety
 from queuety_async.integrations.django import connections, transactions
@@ -40,7 +40,3 @@ def configured_app() -> Queuety:
     app.middleware(connections.BeforeAsyncHandler())
     runtime_of(app).before_drain.append(transactions.stand_in_for_commit)
     return app
-
-
-def import_handlers() -> None:
-    autodiscover_modules("tasks")

@@ -12,6 +12,7 @@ from django.db import connections
 
 from queuety_async.integrations.django.transactions import stand_in_for_commit
 from queuety_async.kernel.handlers.context import Context
+from queuety_async.kernel.runtime import runtime_of
 
 
 def _tidy(closing: bool) -> None:
@@ -29,7 +30,7 @@ def around_sync_handler(ctx: Context, call_next: Callable[[], Any]) -> Any:
         return call_next()
     finally:
         _tidy(closing=True)
-        if ctx._runtime.lent_thread is not None:
+        if runtime_of(ctx).lent_thread is not None:
             stand_in_for_commit()
 
 

@@ -104,13 +104,10 @@ def from_info(task: Task, info: JobInfo) -> TaskResult:
     ended_at = None if info.status in ("pending", "processing") else info.updated_at
     stored = (info.created_at, attempts, info.status, ended_at, info.result)
     result = to_result(as_enqueued(task, call), info.id, call, *stored)
-    if info.status == "cancelled" or (info.status == "buried" and not _has_failed(attempts)):
+    has_failed = attempts and attempts[-1].error
+    if info.status == "cancelled" or (info.status == "buried" and not has_failed):
         result.errors.append(_error_from_outside(info))
     return result
-
-
-def _has_failed(attempts: list[Attempt]) -> bool:
-    return bool(attempts and attempts[-1].error)
 
 
 def _error_from_outside(info: JobInfo) -> base.TaskError:

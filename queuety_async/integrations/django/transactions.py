@@ -4,7 +4,8 @@ from typing import Any, ParamSpec
 
 from django.db import connection, transaction
 
-from queuety_async.jobs.job import Job
+from queuety_async.jobs.job import Job, checked_copy
+from queuety_async.kernel.runtime import runtime_of
 
 Parameters = ParamSpec("Parameters")
 
@@ -27,8 +28,8 @@ def enqueue_on_commit(
 
     The arguments are checked and copied now, so a wrong one rolls the transaction back.
     """
-    transaction.on_commit(_Enqueue(job, job._checked_copy(args, kwargs)))
-    if job._runtime.lent_thread is not None:
+    transaction.on_commit(_Enqueue(job, checked_copy(job, args, kwargs)))
+    if runtime_of(job).lent_thread is not None:
         stand_in_for_commit()
 
 

@@ -94,29 +94,22 @@ def agent_session(
             return builder.on("message", "thinking", interrupt=True, update=events.replace_turn)
         return builder.defer("message") if on_busy == "queue" else builder
 
+    def at_work(builder: MachineBuilder, action: Any, event: str, target: str) -> MachineBuilder:
+        builder = builder.action(action).on_error("recovering").on("answered", "idle")
+        return in_a_turn(builder.on(event, target).on("continued", "thinking"))
+
     events.register(app)
-    # fmt: off
-    builder = in_a_turn(
-        app.machine(name).initial("idle")
-        .state("thinking").action(think).on_error("recovering")
-            .on("answered", "idle").on("called", "acting").on("continued", "thinking")
-    )
-    builder = in_a_turn(
-        builder.state("acting").action(act).on_error("recovering")
-            .on("answered", "idle").on("asked", "awaiting_approval").on("continued", "thinking")
-    )
+    builder = app.machine(name).initial("idle")
+    builder = at_work(builder.state("thinking"), think, "called", "acting")
+    builder = at_work(builder.state("acting"), act, "asked", "awaiting_approval")
     builder = in_a_turn(builder.state("awaiting_approval").after(approval_timeout, "acting"))
     for event in ("approve", "deny"):
         for target, guard in (("acting", events.answers_all), (None, events.is_open)):
             builder = builder.on(event, target, guard, update=events.answer, require_visit=True)
-    return (
-        builder.state("recovering").action(events.recover).on("recovered", "idle")
-            .defer("message", "close")
-        .state("closed", "completed")
-        .state("idle").on("message", "thinking", update=events.start_turn)
-            .on("stop", None).on("close", "closed")
-    )
-    # fmt: on
+    builder = builder.state("recovering").action(events.recover).on("recovered", "idle")
+    builder = builder.defer("message", "close").state("closed", "completed")
+    builder = builder.state("idle").on("message", "thinking", update=events.start_turn)
+    return builder.on("stop", None).on("close", "closed")
 
 
 def _is_rate_limit(error: BaseException) -> bool:

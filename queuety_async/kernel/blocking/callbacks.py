@@ -4,11 +4,10 @@ import asyncio
 import contextlib
 import inspect
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import Any
 
-from queuety_async.kernel.blocking.loop import waiter
+from queuety_async.kernel.blocking.loop import as_errand, waiter
 
 
 @contextlib.contextmanager
@@ -21,18 +20,8 @@ def in_this_thread() -> Iterator[Callable[[Any], Any]]:
 
     def wrap(value: Any) -> Any:
         async def call(*args: Any) -> Any:
-            outcome = Future[Any]()
-
-            def errand() -> None:
-                if outcome.set_running_or_notify_cancel():
-                    try:
-                        outcome.set_result(value(*args))
-                    except Exception as error:
-                        outcome.set_exception(error)
-
             async with turn:
-                errands.put(errand)
-                result = await asyncio.wrap_future(outcome)
+                result = await as_errand(errands, lambda: value(*args), Exception)
             return await result if inspect.isawaitable(result) else result
 
         return call if callable(value) else value

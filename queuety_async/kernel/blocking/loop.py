@@ -78,6 +78,23 @@ def run(call: Coroutine[Any, Any, Result], loop: asyncio.AbstractEventLoop) -> R
         future.cancel()
 
 
+def as_errand(
+    errands: SimpleQueue[Any], call: Callable[[], Result], passed_back: type[BaseException]
+) -> asyncio.Future[Result]:
+    """Have the thread that takes these errands make a call. Other errors stay in that thread."""
+    outcome = Future[Result]()
+
+    def errand() -> None:
+        if outcome.set_running_or_notify_cancel():
+            try:
+                outcome.set_result(call())
+            except passed_back as error:
+                outcome.set_exception(error)
+
+    errands.put(errand)
+    return asyncio.wrap_future(outcome)
+
+
 def _forget() -> None:
     global _loop, _starting
     inherited.append(_loop)

@@ -107,9 +107,7 @@ class Context(Generic[Deps]):
     @property
     def enqueued_at(self) -> datetime:
         """When the job was enqueued, or the action's state entered. Retries do not change it."""
-        return moment(
-            self._writer.enqueued_ms if self._writer else self._store.shards[0].clock_ms()
-        )
+        return moment(self._writer.enqueued_ms) if self._writer else self.now
 
     @property
     def is_last_attempt(self) -> bool:
@@ -206,9 +204,7 @@ class Context(Generic[Deps]):
     def _check_ending(self, event: str) -> None:
         """A machine would wait for ever for a child whose report it cannot take."""
         if self._definition and self._definition.kind == "machine":
-            known = {
-                each for events in self._definition.events_by_state.values() for each in events
-            }
+            known = set[str]().union(*self._definition.events_by_state.values())
             if event not in known:
                 raise InvalidValue(
                     f"ctx.start names the event {event!r}, which no state of "
@@ -287,9 +283,8 @@ class Context(Generic[Deps]):
     ) -> None:
         """Store something with the run at once, replacing what was under `key`."""
         description, stored = artifacts.encode(key, content, kind, metadata)
-        await self._attempt("put_artifact", in_run=True).record(
-            "artifact", stored, key, description
-        )
+        attempt = self._attempt("put_artifact", in_run=True)
+        await attempt.record("artifact", stored, key, description)
         self._outputs.report.setdefault("artifacts", []).append({"key": key, "kind": kind})
 
     async def progress(self, value: Any) -> None:

@@ -1,14 +1,13 @@
 """Call the user's sync code in a thread, inside the app's thread hooks."""
 
-import asyncio
 import contextvars
 from collections.abc import Callable
-from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
 import anyio
 
+from queuety_async.kernel.blocking.loop import as_errand
 from queuety_async.kernel.handlers import failures
 from queuety_async.kernel.runtime import Runtime
 
@@ -25,14 +24,5 @@ async def to_thread(runtime: Runtime, ctx: object, call: Callable[[], Any]) -> A
     hooked = partial(in_thread, runtime, ctx, call)
     if runtime.lent_thread is None:
         return await anyio.to_thread.run_sync(hooked)
-    outcome, context = Future[Any](), contextvars.copy_context()
-
-    def errand() -> None:
-        if outcome.set_running_or_notify_cancel():
-            try:
-                outcome.set_result(context.run(hooked))
-            except BaseException as error:
-                outcome.set_exception(error)
-
-    runtime.lent_thread.put(errand)
-    return await asyncio.wrap_future(outcome)
+    in_context = partial(contextvars.copy_context().run, hooked)
+    return await as_errand(runtime.lent_thread, in_context, BaseException)

@@ -78,9 +78,9 @@ async def _with_prefix(runtime: Runtime, search: Search) -> list[str] | None:
 async def started_by(runtime: Runtime, run_id: str, most: float = math.inf) -> list[str] | None:
     """The ids of all its children. None if the run is gone, or has more than `most`."""
     shard, started, before = runtime.shard_of_run(run_id), list[str](), None
-    while (found := await runs.children(shard, run_id, before, _LARGEST_BATCH)) and found[
-        0
-    ] <= most:
+    while found := await runs.children(shard, run_id, before, _LARGEST_BATCH):
+        if found[0] > most:
+            break
         started += found[1]
         if (before := found[0] - _LARGEST_BATCH + 1) <= 1:
             return started
