@@ -1,7 +1,6 @@
 """Choose jobs by handler and error class, and tell a misspelt name from one with no jobs."""
 
 import builtins
-import difflib
 from collections.abc import Collection
 
 from queuety_async.kernel.runtime import Runtime
@@ -16,6 +15,8 @@ _ALIKE = 0.8
 def _refuse_misspelt(what: str, name: str, known: Collection[str], must_be_known: bool) -> None:
     if name in known:
         return
+    import difflib
+
     alike = difflib.get_close_matches(name.rpartition(".")[2], known, 1, _ALIKE)
     if alike := alike or difflib.get_close_matches(name, known, 1, _ALIKE):
         raise InvalidValue(

@@ -22,7 +22,6 @@ from queuety_async.model.enums import Priority
 from queuety_async.model.errors import DefinitionError, InvalidValue
 from queuety_async.model.policy import DEFAULT_QUEUE, Policy, check_resources, to_policy
 from queuety_async.model.table import FilledJob
-from queuety_async.store.direct import DirectLine
 from queuety_async.store.operations import jobs
 from queuety_async.store.operations.messages import Effect
 from queuety_async.store.shard import Shard
@@ -30,6 +29,7 @@ from queuety_async.store.store import Store
 from queuety_async.store.task_names import lane_of
 
 if TYPE_CHECKING:
+    from queuety_async.store.direct import DirectLine
     from queuety_async.sync import BlockingJob
 
 Parameters = ParamSpec("Parameters")
@@ -119,7 +119,7 @@ class Job(Immutable, Generic[Parameters, Result]):
         return JobHandle(self._runtime, job_id)
 
     def _enqueue_directly(
-        self, line: DirectLine, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+        self, line: "DirectLine", args: tuple[Any, ...], kwargs: Mapping[str, Any]
     ) -> JobHandle[Result]:
         """`enqueue` for a blocking caller, which has no batch to share."""
         arguments = self._encode(args, kwargs)

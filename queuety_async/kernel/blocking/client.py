@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import anyio
 from msgspec.structs import replace
@@ -15,11 +15,13 @@ from msgspec.structs import replace
 from queuety_async.kernel.blocking import loop
 from queuety_async.kernel.runs.stalls import warn_of_stalled_waits
 from queuety_async.model.errors import StoreUnavailable
-from queuety_async.store import direct
 from queuety_async.store.background import detached, forever, stop
 from queuety_async.store.connection.server import Server
 from queuety_async.store.settings import Settings
 from queuety_async.store.store import Store
+
+if TYPE_CHECKING:
+    from queuety_async.store.direct import DirectLine
 
 Result = TypeVar("Result")
 
@@ -41,7 +43,7 @@ class BlockingClient:
     def _reset(self) -> None:
         self.store: Store | None = None
         # Its user holds `line_in_use`. Other threads go by the loop, and share round trips there.
-        self.line: direct.DirectLine | None = None
+        self.line: DirectLine | None = None
         self._deps: asyncio.Future[Any] | None = None
         self._exits = AsyncExitStack()
         self._opening = asyncio.Lock()
@@ -73,6 +75,8 @@ class BlockingClient:
         )
 
     def _keep(self, store: Store, settings: Settings) -> None:
+        from queuety_async.store import direct
+
         self._exits.push_async_callback(store.close)
         if direct.is_worthwhile(store, settings):
             self.line = direct.DirectLine(store, settings, partial(loop.run, loop=store.loop))

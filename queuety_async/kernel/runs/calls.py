@@ -2,8 +2,7 @@
 
 from typing import Unpack
 
-from queuety_async.kernel.runs import finding, listing, moving, statuses
-from queuety_async.kernel.runs.archive_info import archive_info
+from queuety_async.kernel.runs import finding, listing, statuses
 from queuety_async.kernel.runs.run import Run
 from queuety_async.kernel.runs.search import RunFilters, to_search
 from queuety_async.kernel.runtime import Calls, Runtime
@@ -81,10 +80,14 @@ class RunCalls(Calls):
 
     async def archive_info(self) -> ArchiveInfo:
         """Whether this process reaches the archive, its size, and its backlog."""
+        from queuety_async.kernel.runs.archive_info import archive_info
+
         return await archive_info(self._runtime.store)
 
     async def import_run(self, bundle: bytes) -> str:
         """Store a run that `export` gave, which goes on from there, and return its id."""
+        from queuety_async.kernel.runs import moving
+
         return await moving.import_run(self._runtime, bundle)
 
     async def list_runs(

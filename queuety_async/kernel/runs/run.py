@@ -8,10 +8,8 @@ from typing import Any
 from queuety_async.kernel.runs import (
     artifacts,
     control,
-    erasing,
     finding,
     inspection,
-    moving,
     standing,
     statuses,
     waiting,
@@ -265,6 +263,8 @@ class Run:
         """
         if not cascade:
             return await self._control("delete", if_visit)
+        from queuety_async.kernel.runs import erasing
+
         with self._not_found:
             await self._check_kind()
             return await erasing.erase(self._runtime, self.id, if_visit)
@@ -279,6 +279,8 @@ class Run:
 
     async def export(self) -> bytes:
         """The whole run as a bundle, for `app.import_run` or the harness's `load`."""
+        from queuety_async.kernel.runs import moving
+
         with self._not_found:
             await self._open()
             return await moving.export(self._runtime, self.id)
