@@ -197,10 +197,10 @@ async def test_a_timeout_points_to_the_budget_that_holds_the_work(h):
 async def test_a_timeout_says_what_a_waiting_run_waits_for(h):
     await h.advance(3600)
     message = await timeout_message(h.app, await waiting(h.app).dispatch())
-    assert message.endswith("in state 'open'. It waits for 'close'.")
+    assert message.endswith("in state 'open'. It waits for the event 'close'.")
     workflow_id = await h.app.workflow("pay").wait_for_signal("paid").dispatch()
     await h.drain()
-    with pytest.raises(WaitTimeout, match="It waits for 'paid'"):
+    with pytest.raises(WaitTimeout, match="It waits for the signal 'paid'"):
         await h.app.workflow_wait(workflow_id, timeout=0)
 
 

@@ -75,7 +75,7 @@ class WorkflowKind:
         data = await status.data_of(runtime, now)
         remaining = (await status.progress(runtime, now, step, data)).remaining
         if for_signals:
-            return [for_event(name) for name in remaining]
+            return [for_event(name, "signal") for name in remaining]
         return [for_child(run_id) for run_id in remaining[:MOST_CHILDREN]]
 
     def _at_step(self, rejection: EventRejected, definition: Definition) -> EventRejected:

@@ -19,7 +19,8 @@ def test_a_run_is_shown_and_listed_as_in_python(cli, started):
     status = cli.inside(lambda: shop.app.get_run(run_id).status())
     assert cli.json("runs", "show", run_id) == msgspec.json.decode(msgspec.json.encode(status))
     lines = cli("runs", "show", run_id).stdout.splitlines()
-    assert ["waiting_for", repr(event)] in map(str.split, lines)
+    sort = "event" if event == "pay" else "signal"
+    assert ["waiting_for", "the", sort, repr(event)] in map(str.split, lines)
     assert cli.json("runs", "show", run_id, "--key", "n")["state"] == {"n": 1}
     assert cli.json("runs", "show", run_id, "--no-state")["state"] == {}
     assert cli.json("runs", "wait", run_id, "--state", status.current_state)["id"] == run_id

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable
+from typing import Literal
 
 from msgspec.structs import asdict, replace
 
@@ -24,8 +25,8 @@ MOST_CHILDREN = 20
 _MOST_REFS = 100
 
 
-def for_event(name: str) -> Wait:
-    return Wait(WaitReason.EVENT, repr(name), name)
+def for_event(name: str, sort: Literal["event", "signal"] = "event") -> Wait:
+    return Wait(WaitReason.EVENT, f"the {sort} {name!r}", name)
 
 
 def for_child(run_id: str | None) -> Wait:
