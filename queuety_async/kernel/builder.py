@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 import msgspec
 
 from queuety_async.kernel.filled_jobs import OF_AN_ENDING, Fillable, filled
+from queuety_async.kernel.handlers.handler import MACHINE_PARAMETERS, Handler, Kind
 from queuety_async.kernel.immutable import Immutable
 from queuety_async.kernel.instructions import Instruction
 from queuety_async.kernel.runs import sending
@@ -88,6 +89,11 @@ class Builder(Immutable, ABC):
     def _with(self, *instruction: Any) -> Self:
         """It must be hashable, so that a builder made anew finds its compiled twin."""
         return self._derive((self._instructions, instruction), self._key)
+
+    def _handler(self, kind: Kind, source: Any, caller: str, *also_given: str) -> Handler:
+        handler = self._runtime.registry.handler(kind, source, self.name)
+        handler.allow_only((*MACHINE_PARAMETERS, *also_given), caller)
+        return handler
 
     @abstractmethod
     def _compile(self, instructions: tuple[Instruction, ...]) -> Definition: ...

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from msgspec.structs import replace
@@ -27,14 +27,9 @@ class _Draft:
 
     state: State
     action: tuple[Handler, str] | None = None
-    transitions: list[Transition] = field(default_factory=list)
 
     def set(self, **fields: Any) -> None:
         self.state = replace(self.state, **fields)
-
-
-def compile_machine(name: str, instructions: Iterable[Instruction]) -> Definition:
-    return _Compiler(name).compile(instructions)
 
 
 def _needs_a_chart(state: State) -> bool:
@@ -46,7 +41,7 @@ def _needs_a_chart(state: State) -> bool:
     )
 
 
-class _Compiler:
+class Compiler:
     def __init__(self, name: str) -> None:
         self.name = name
         self.everywhere = self.current = _Draft(State(""))
@@ -64,17 +59,15 @@ class _Compiler:
             raise self.error(
                 "it has no states. Each call returns a new builder, so keep what .state() returns."
             )
-        for draft in (self.everywhere, *self.drafts.values()):
-            draft.set(transitions=tuple(draft.transitions))
-            self.is_chart |= _needs_a_chart(draft.state)
-        for draft in (self.everywhere, *self.drafts.values()):
+        drafts = (self.everywhere, *self.drafts.values())
+        self.is_chart = any(_needs_a_chart(draft.state) for draft in drafts)
+        for draft in drafts:
             self.check(draft)
         declared = {name: draft.state for name, draft in self.drafts.items()}
         for mistake in chart_checks.nesting_mistakes(declared):
             raise self.error(mistake)
-        initial = self.settings.get("initial") or next(
-            n for n in declared if not declared[n].parent
-        )
+        first = next(name for name, state in declared.items() if not state.parent)
+        initial = self.settings.get("initial", first)
         self.check_target(initial, "the initial state is")
         queue = self.settings.get("queue", DEFAULT_QUEUE)
         priority = self.settings.get("priority", Priority.NORMAL)
@@ -108,7 +101,7 @@ class _Compiler:
             case "state":
                 self.current = self.drafts[value.name] = _Draft(value)
             case "on_any":
-                self.everywhere.transitions.append(value)
+                self.everywhere.set(transitions=(*self.everywhere.state.transitions, value))
             case _ if method in _OF_ONE_STATE and draft is self.everywhere:
                 raise self.error(f".{method}() belongs to a state, so call .state() first.")
             case _ if method in (*_OF_ONE_STATE, "on_error", "defer") and is_bare:
@@ -121,7 +114,7 @@ class _Compiler:
             case "action":
                 draft.action = (value, extra)
             case "on" | "always":
-                draft.transitions.append(value)
+                draft.set(transitions=(*state.transitions, value))
             case "after" | "at":
                 draft.set(timers=(*state.timers, value))
             case "on_error" | "on_done":
@@ -180,7 +173,7 @@ class _Compiler:
         names = self.drafts if self.is_chart else targets_of(transition.target)
         return bool(transition.merge or transition.schema or not transition.blind) or any(
             (after.action and after.action[0].reads_payload)
-            or any(each.event == ALWAYS and not each.blind for each in after.transitions)
+            or any(each.event == ALWAYS and not each.blind for each in after.state.transitions)
             for after in map(self.drafts.__getitem__, names)
         )
 

@@ -9,7 +9,7 @@ from enum import Enum
 from typing import TypeAlias, TypeVar
 
 from queuety_async.model import limits
-from queuety_async.model.errors import InvalidValue, LimitExceeded, QueuetyError
+from queuety_async.model.errors import DefinitionError, InvalidValue, LimitExceeded, QueuetyError
 
 Duration: TypeAlias = float | timedelta
 Error: TypeAlias = type[QueuetyError]
@@ -38,6 +38,14 @@ def near_match(word: str, known: Iterable[str]) -> str:
 
 def listed(names: Iterable[str]) -> str:
     return ", ".join(map(repr, names))
+
+
+def options(given: Iterable[str], declared: type, owner: str) -> None:
+    """`declared` is the `TypedDict` of the options that `owner` has."""
+    for option in given:
+        if option not in declared.__annotations__:
+            hint = near_match(option, declared.__annotations__)
+            raise DefinitionError(f"{owner} has no option {option!r}.{hint}")
 
 
 def name(

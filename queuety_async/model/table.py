@@ -158,6 +158,10 @@ class Definition(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
     def jobs(self) -> list[FilledJob]:
         return [*(job for state in self.states for job in state.jobs), *self.on_end]
 
+    @property
+    def guardrails(self) -> dict[str, int]:
+        return self.outline.guardrails if self.outline else {}
+
     @cached_property
     def document(self) -> str:
         return msgspec.json.encode(self, order="deterministic").decode()

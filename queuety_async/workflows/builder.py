@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, cast
 from queuety_async.jobs.job import Job
 from queuety_async.kernel.blocking.proxy import Blocking
 from queuety_async.kernel.builder import static_payload
-from queuety_async.kernel.handlers.handler import MACHINE_PARAMETERS, Handler
+from queuety_async.kernel.handlers.handler import Handler
 from queuety_async.model import checks
 from queuety_async.model.checks import Duration
 from queuety_async.model.diagram import to_mermaid
 from queuety_async.model.errors import DefinitionError
 from queuety_async.model.policy import Options, Policy, check_resources, to_policy
+from queuety_async.model.steps import StepType
 from queuety_async.workflows.child_steps import ChildSteps
 from queuety_async.workflows.outline import outline_of
 from queuety_async.workflows.signal_steps import SignalSteps
@@ -34,20 +35,19 @@ class WorkflowBuilder(SignalSteps, ChildSteps):
         """The same calls, blocking."""
         return cast("BlockingWorkflowBuilder", Blocking(self))
 
-    def _work(self, names: Iterable[str], payload: Any, options: Options) -> dict[str, Any]:
+    def _work(
+        self, kind: StepType, handlers: list[str], payload: Any, options: Options, **fields: Any
+    ) -> Self:
         policy = to_policy(options, "a step")
         if callable(policy.cost):
             raise DefinitionError("a cost function belongs in its handler's config.")
-        handlers = tuple(names)
         for name in handlers:
             handler = self._runtime.registry.find("action", name, Handler)
             assert handler
             check_resources(policy.over(handler.policy), f"the step of {handler.title}")
-        return {
-            "handlers": handlers,
-            "payload": static_payload(payload, "a step's payload"),
-            "policy": None if policy == Policy() else policy,
-        }
+        fixed = static_payload(payload, "a step's payload")
+        own = None if policy == Policy() else policy
+        return self._step(kind, handlers=handlers, payload=fixed, policy=own, **fields)
 
     def then(
         self,
@@ -58,9 +58,7 @@ class WorkflowBuilder(SignalSteps, ChildSteps):
         **options: Unpack[Options],
     ) -> Self:
         """Run a handler, and merge the dict that it returns. Its `_next_step` names a jump."""
-        return self._step(
-            "single", name=name, **self._work([self._code(handler)], payload, options)
-        )
+        return self._work("single", [self._code(handler)], payload, options, name=name)
 
     def parallel(
         self,
@@ -72,7 +70,7 @@ class WorkflowBuilder(SignalSteps, ChildSteps):
     ) -> Self:
         """Run handlers at once, and merge their results in finishing order when all succeed."""
         names = [self._code(handler) for handler in several(handlers, "parallel()")]
-        return self._step("parallel", name=name, **self._work(names, payload, options))
+        return self._work("parallel", names, payload, options, name=name)
 
     def for_each(
         self,
@@ -100,15 +98,17 @@ class WorkflowBuilder(SignalSteps, ChildSteps):
             code, options = handler._batched(self._runtime, options)
         else:
             code = self._code(handler, "item", "index")
-        return self._step(
+        return self._work(
             "for_each",
+            [code],
+            payload,
+            options,
             name=name,
             key=checks.name(items_key, "items_key", DefinitionError),
             result_key=result_key,
             reducer=None if reducer is None else self._code(reducer, "aggregate"),
             concurrency=concurrency,
             **mode_fields(mode, quorum, "all", "first_success", "quorum", "settled"),
-            **self._work([code], payload, options),
         )
 
     def delay(
@@ -163,13 +163,7 @@ class WorkflowBuilder(SignalSteps, ChildSteps):
     ) -> Self:
         if (key is None) == (condition is None):
             raise DefinitionError("a repeat takes either state_key or condition_class.")
-        guard = (
-            None
-            if condition is None
-            else self._runtime.registry.handler("guard", condition, self.name)
-        )
-        if guard:
-            guard.allow_only(MACHINE_PARAMETERS, "a repeat")
+        guard = None if condition is None else self._handler("guard", condition, "a repeat").name
         if max_iterations is not None:
             checks.count(max_iterations, "max_iterations", DefinitionError)
         return self._step(
@@ -178,7 +172,7 @@ class WorkflowBuilder(SignalSteps, ChildSteps):
             target=checks.name(target, "target_step", DefinitionError),
             key=key,
             expected="null" if expected is None else static_payload(expected, "expected"),
-            condition=guard.name if guard else None,
+            condition=guard,
             until=until,
             max_iterations=max_iterations,
         )

@@ -24,12 +24,8 @@ class ChildSteps(RunSettings):
         on_timeout: str | None = None,
     ) -> Self:
         """Run another workflow on this state, and merge the state that it completes with."""
-        return self._step(
-            "run_workflow",
-            name=name,
-            child=_document(builder),
-            **timeout_fields(timeout, on_timeout),
-        )
+        timing = timeout_fields(Timeout(timeout=timeout, on_timeout=on_timeout))
+        return self._step("run_workflow", name=name, child=_document(builder), **timing)
 
     def start_workflows(
         self,
@@ -98,15 +94,14 @@ class ChildSteps(RunSettings):
         timing: Timeout,
         **source: Any,
     ) -> Self:
-        for option in timing.keys() - Timeout.__annotations__.keys():
-            raise DefinitionError(f"a wait for workflows has no option {option!r}.")
+        checks.options(timing, Timeout, "a wait for workflows")
         return self._step(
             "wait_for_workflows",
             name=name,
             result_key=result_key,
             **source,
             **mode_fields(mode, quorum, "all", "any", "quorum"),
-            **timeout_fields(timing.get("timeout"), timing.get("on_timeout")),
+            **timeout_fields(timing),
         )
 
     def wait_for_workflow(

@@ -15,7 +15,7 @@ from queuety_async.workflows.stage import Stage, check_guardrail, state_bytes
 
 async def _start(stage: Stage, state: Mapping[str, Any]) -> Effect:
     child = read_definition(stage.step.child or "")
-    if child.outline and "max_state_bytes" in child.outline.guardrails:
+    if "max_state_bytes" in child.guardrails:
         check_guardrail(child, "max_state_bytes", state_bytes(state))
     stage.runtime.ensure_definition(stage.shard, child)
     plan = make_start(stage.runtime, child, state, None)

@@ -28,10 +28,13 @@ def compile_workflow(
 ) -> Definition:
     steps: list[Step] = []
     settings: dict[str, Any] = {}
+    guardrails: dict[str, int] = {}
     try:
         for method, value in instructions:
             if method == "step":
                 steps.append(msgspec.json.decode(value, type=Step))
+            elif method == "guardrail":
+                guardrails.update([value])
             elif method != "compensation":
                 settings[method] = value
             elif not steps or steps[-1].compensation:
@@ -40,7 +43,7 @@ def compile_workflow(
                 steps[-1] = replace(steps[-1], compensation=value)
         outline = Outline(
             _named_and_checked(steps),
-            {key: value for key, value in settings.items() if key in GUARDRAILS},
+            guardrails,
             settings.get("deadline_ms"),
             settings.get("on_cancel"),
             settings.get("on_deadline"),
@@ -49,11 +52,10 @@ def compile_workflow(
         _check_reachable(outline)
     except DefinitionError as error:
         raise DefinitionError(f"workflow {name!r}: {error}") from None
-    queue, priority = (
-        settings.get("queue", DEFAULT_QUEUE),
-        settings.get("priority", Priority.NORMAL),
-    )
-    states = _States(outline, Policy(queue, priority, settings.get("max_attempts")), registry)
+    queue = settings.get("queue", DEFAULT_QUEUE)
+    priority = settings.get("priority", Priority.NORMAL)
+    built_in = Action("", queue, priority, settings.get("max_attempts", DEFAULT_ATTEMPTS))
+    states = _States(outline, built_in, registry)
     outline = replace(outline, steps=tuple(map(states.with_lanes, outline.steps)))
     return Definition(
         kind="workflow",
@@ -67,15 +69,6 @@ def compile_workflow(
         outline=outline,
         history_ms=settings.get("history_ms"),
     )
-
-
-GUARDRAILS = (
-    "max_transitions",
-    "max_for_each_items",
-    "max_state_bytes",
-    "max_cost_units",
-    "max_started_workflows",
-)
 
 
 def _named_and_checked(steps: list[Step]) -> tuple[Step, ...]:
@@ -125,19 +118,17 @@ def _check_reachable(outline: Outline) -> None:
 
 
 class _States:
-    def __init__(self, outline: Outline, defaults: Policy, registry: Registry) -> None:
+    def __init__(self, outline: Outline, built_in: Action, registry: Registry) -> None:
         self.outline = outline
-        self.defaults = defaults
+        self.built_in = built_in
+        self.defaults = Policy(built_in.queue, built_in.priority, built_in.max_attempts)
         self.registry = registry
         self.compensates = any(step.compensation for step in outline.steps)
         self.tidies_on_cancel = self.compensates or outline.on_cancel is not None
 
-    def action(self, handler: str | None = None, step: Step | None = None) -> Action:
+    def action(self, handler: str | None, step: Step | None = None) -> Action:
         if handler is None:
-            assert self.defaults.queue
-            assert self.defaults.priority is not None
-            attempts = self.defaults.max_attempts or DEFAULT_ATTEMPTS
-            return Action("", self.defaults.queue, self.defaults.priority, attempts)
+            return self.built_in
         code = self.registry.find("action", handler, Handler)
         assert code
         action = to_action(code, step.payload if step else "{}", self.defaults)
@@ -154,7 +145,7 @@ class _States:
         for index, step in enumerate(self.outline.steps):
             yield from self.of_step(index, step)
         unwind, cancelled = state_name(None, "unwind"), state_name(None, "cancelled")
-        yield State(unwind, action=self.action(), unwinding=True)
+        yield State(unwind, action=self.built_in, unwinding=True)
         for role, then in (("on_cancel", cancelled), ("on_deadline", unwind)):
             if hook := getattr(self.outline, role):
                 action = self.action(hook)
@@ -162,7 +153,7 @@ class _States:
         reopen = {}
         if self.compensates and self.outline.deadline_ms and not self.outline.compensate_on_failure:
             reopen["failed"] = state_name(None, "reopen")
-            yield State(reopen["failed"], action=self.action(), unwinding=True)
+            yield State(reopen["failed"], action=self.built_in, unwinding=True)
         for status in sorted(ENDED):
             yield State(state_name(None, status), status, on_cancel=reopen.get(status))
 
@@ -187,24 +178,22 @@ class _States:
 
         later = "wake" if step.type == "delay" else "timeout"
         timers = (Timer(state_name(index, later), step.duration_ms),) if step.duration_ms else ()
-        if step.type == "delay":
-            yield state("start", None, timers=timers)
-        else:
-            yield state(
-                "start",
-                self.action(step.handlers[0], step) if step.type == "single" else self.action(),
-                timers=timers,
-                collects=accepted_signals(step) if step.type == "signal" else (),
-                require_visit=step.require_visit,
-            )
+        action = self.action(step.handlers[0], step) if step.type == "single" else self.built_in
+        yield state(
+            "start",
+            None if step.type == "delay" else action,
+            timers=timers,
+            collects=accepted_signals(step) if step.type == "signal" else (),
+            require_visit=step.require_visit,
+        )
         if timers:
-            yield state(later, self.action())
+            yield state(later, self.built_in)
         if step.type in FAN_OUTS:
             yield state("join", self.action(step.reducer), unskippable=True)
         if step.compensation and step.type == "single" and self.outline.guardrails:
-            yield state("overrun", self.action())
+            yield state("overrun", self.built_in)
         if step.compensation:
             yield State(
                 state_name(index, "undo"), action=self.action(step.compensation), unwinding=True
             )
-        yield from (State(name, action=self.action(), unwinding=True) for name in ways_out.values())
+        yield from (State(name, action=self.built_in, unwinding=True) for name in ways_out.values())

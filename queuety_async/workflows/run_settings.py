@@ -3,7 +3,6 @@
 from typing import Any, Self
 
 from queuety_async.kernel.builder import Builder, state_key
-from queuety_async.kernel.handlers.handler import MACHINE_PARAMETERS
 from queuety_async.kernel.instructions import Instruction
 from queuety_async.model import checks, codec
 from queuety_async.model.checks import Duration
@@ -35,13 +34,11 @@ class RunSettings(Builder):
         return self._with("step", codec.text(Step(type=kind, **fields)))
 
     def _code(self, source: Any, *also_given: str) -> str:
-        handler = self._runtime.registry.handler("action", source, self.name)
-        handler.allow_only((*MACHINE_PARAMETERS, *also_given), "this kind of step")
-        return handler.name
+        return self._handler("action", source, "this kind of step", *also_given).name
 
     def _plan(self, state: Any, idempotency_key: str | None = None) -> Start:
         plan, definition = super()._plan(state, idempotency_key), self.build()
-        if definition.outline and "max_state_bytes" in definition.outline.guardrails:
+        if "max_state_bytes" in definition.guardrails:
             size = len(codec.join_fields(plan.data).encode())
             try:
                 check_guardrail(definition, "max_state_bytes", size)
@@ -75,7 +72,7 @@ class RunSettings(Builder):
         return self._with("on_deadline", self._code(handler))
 
     def _guardrail(self, name: str, limit: int) -> Self:
-        return self._with(name, checks.count(limit, name, DefinitionError))
+        return self._with("guardrail", (name, checks.count(limit, name, DefinitionError)))
 
     def max_transitions(self, limit: int) -> Self:
         """Fail the run past this many finished steps."""

@@ -28,16 +28,14 @@ class SignalSteps(RunSettings):
     def _wait(
         self, names: list[str], match_payload: Any, options: WaitOptions, **fields: Any
     ) -> Self:
-        for option in options.keys() - WaitOptions.__annotations__.keys():
-            hint = checks.near_match(option, WaitOptions.__annotations__)
-            raise DefinitionError(f"a wait for signals has no option {option!r}.{hint}")
+        checks.options(options, WaitOptions, "a wait for signals")
         awaited = tuple(checks.name(name, "a signal's name", DefinitionError) for name in names)
         if len(set(awaited)) < len(awaited):
             raise DefinitionError(f"a wait lists a signal twice: {checks.listed(awaited)}.")
         pattern = codec.decode(static_payload(match_payload, "match_payload"))
         if not isinstance(pattern, dict):
             raise DefinitionError("match_payload takes a dict.")
-        fields |= timeout_fields(options.get("timeout"), options.get("on_timeout"))
+        fields |= timeout_fields(options)
         wait = f"the wait for {checks.listed(awaited)}"
         merging = merge_fields(options.get("merge", False), options.get("overwrite", ()), wait)
         if not fields["result_key"]:

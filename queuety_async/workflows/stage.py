@@ -57,7 +57,7 @@ def step_output(returned: Any) -> Mapping[str, Any]:
 
 
 def check_guardrail(definition: Definition, guardrail: str, used: int) -> None:
-    limit = definition.outline.guardrails.get(guardrail) if definition.outline else None
+    limit = definition.guardrails.get(guardrail)
     if limit is not None and used > limit:
         raise GuardrailExceeded(
             f"the workflow {definition.name!r} exceeded {guardrail}({limit}): it needs {used}."

@@ -68,11 +68,11 @@ def _ending(view: RunView, data: dict[str, Any]) -> WorkflowStatus | None:
 
 
 def _budget(definition: Definition, data: dict[str, Any]) -> dict[str, int] | None:
-    if not definition.outline or not definition.outline.guardrails:
+    if not definition.guardrails:
         return None
     spent = dict.fromkeys(("transitions", "cost_units", "started_workflows"), 0)
     size = {"public_state_bytes": state_bytes(codec.public(data))}
-    return definition.outline.guardrails | spent | dict(data.get("_spent", {})) | size
+    return definition.guardrails | spent | dict(data.get("_spent", {})) | size
 
 
 class Progress(NamedTuple):

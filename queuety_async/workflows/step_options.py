@@ -23,7 +23,8 @@ def mode_fields(mode: str, quorum: int | None, *allowed: str) -> dict[str, Any]:
     return {"mode": mode, "quorum": checked}
 
 
-def timeout_fields(timeout: Duration | None, on_timeout: str | None) -> dict[str, Any]:
+def timeout_fields(timing: Timeout) -> dict[str, Any]:
+    timeout, on_timeout = timing.get("timeout"), timing.get("on_timeout")
     if timeout is None:
         if on_timeout is not None:
             raise DefinitionError("on_timeout= needs timeout=.")
