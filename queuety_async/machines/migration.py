@@ -45,11 +45,7 @@ def _moment(timer: Timer) -> str | None:
 
 class Migrator:
     def __init__(
-        self,
-        runtime: Runtime,
-        to: Definition,
-        states: StateMap | None,
-        transform: Transform | None,
+        self, runtime: Runtime, to: Definition, states: StateMap | None, transform: Transform | None
     ) -> None:
         self.runtime = runtime
         self.to = to
@@ -199,12 +195,11 @@ class Migrator:
         timers = [replace(timer, target=targets_of(timer.target)) for timer in new.timers]
         for likeness in _LIKENESSES:
             for place, timer in enumerate(timers):
-                for number, candidate in unmatched.items():
-                    if not kept[place] and likeness(number, candidate) == likeness(
-                        place + 1, timer
-                    ):
-                        kept[place] = number
-                unmatched.pop(kept[place], None)
+                if not kept[place]:
+                    wanted = likeness(place + 1, timer)
+                    alike = (n for n, each in unmatched.items() if likeness(n, each) == wanted)
+                    kept[place] = next(alike, 0)
+                    unmatched.pop(kept[place], None)
         return kept
 
     async def move_many(

@@ -96,9 +96,7 @@ class Transitions(Builder):
         transition = Transition(
             event=event,
             target=_target(target),
-            name=None
-            if name is None
-            else checks.name(name, "a transition's name", DefinitionError),
+            name=name,
             guard=python.name if python else None,
             guard_payload=static_payload(options.get("guard_payload"), "a guard's payload"),
             when=None if condition is None else condition.tree,

@@ -26,6 +26,8 @@ def as_plain_base(value: Any) -> Any:
 
 _write = msgspec.json.Encoder(enc_hook=as_plain_base).encode
 decode: Callable[[str | bytes | msgspec.Raw], Any] = msgspec.json.Decoder().decode
+# An object's members, with each value left as its JSON.
+decode_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 def exact_float(digits: str) -> float:

@@ -29,8 +29,9 @@ class Data:
         return self._public
 
     def update(self, updates: Mapping[str, Any]) -> None:
-        for key, value in updates.items():
+        if updates:
             self._public = None
+        for key, value in updates.items():
             if type(value) is Append:
                 self._extend(key, value.items)
                 continue

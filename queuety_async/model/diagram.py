@@ -71,9 +71,7 @@ def _states_in(definition: Definition, parent: str, node: dict[str, str]) -> Ite
             yield from (f"    {line}" for line in _states_in(definition, state.name, node))
             yield "}"
     if not (holder and holder.parallel):
-        first = (
-            holder.initial or definition.tree.children[parent][0] if holder else definition.initial
-        )
+        first = (holder.initial or children[0]) if holder else definition.initial
         yield from (f"[*] --> {node[name]}" for name in targets_of(first))
     yield from (f"{node[state.name]} --> [*]" for state in inside if state.final)
 

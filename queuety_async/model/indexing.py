@@ -11,7 +11,6 @@ from queuety_async.model.errors import DefinitionError, InvalidValue
 from queuety_async.model.table import Definition
 
 _INDEXABLE = re.compile(r'".*"|-?\d+|true|false')
-_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 def with_index(definition: Definition, keys: Collection[str]) -> Definition:
@@ -63,7 +62,7 @@ def indexed_values(definition: Definition, parts: list[str]) -> dict[str, Any]:
     """`parts` is the JSON of a state, or of as much of it as was read."""
     if not (definition.index_by and parts):
         return {}
-    members = _members("".join(parts))
+    members = codec.decode_members("".join(parts))
     texts = {key: bytes(members[key]).decode() for key in definition.index_by if key in members}
     return {key: codec.decode(json) for key, json in texts.items() if is_indexable(json.strip())}
 

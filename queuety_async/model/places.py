@@ -17,9 +17,6 @@ class Place(NamedTuple):
     step: int | None
     role: str
 
-    def __str__(self) -> str:
-        return f"{'' if self.step is None else self.step}:{self.role}"
-
 
 @lru_cache(maxsize=4096)
 def place_of(state: str) -> Place:
@@ -28,7 +25,7 @@ def place_of(state: str) -> Place:
 
 
 def state_name(step: int | None, role: str) -> str:
-    return str(Place(step, role))
+    return f"{'' if step is None else step}:{role}"
 
 
 def start_of(steps: tuple[Step, ...], index: int) -> str:

@@ -56,15 +56,14 @@ class Narration(Replay):
             if self.events <= after or self.events < first:
                 self.apply(note)
                 continue
-            started = type(note) is notes.Started
-            migrated = type(note) is notes.Migrated
-            if started or migrated:
+            # These begin a history, so they are told as seen from after them.
+            begins = type(note) in (notes.Started, notes.Migrated)
+            if begins:
                 self.apply(note)
-            before = self._shown_state() if not (started or migrated) else None
+            before = None if begins else self._shown_state()
             at = self._place(note)
-            place: dict[str, Any] = {"state_name": at.state, "visit": at.visit}
             described = self._describe(notes.unwrapped(note), at, record.at_ms)
-            if not (started or migrated):
+            if not begins:
                 self.apply(note)
             for number, fields in enumerate(described, first):
                 if after < number and (until is None or number <= until):
@@ -75,7 +74,8 @@ class Narration(Replay):
                         machine_id=self.run_id,
                         state_before=before,
                         state_after=self._shown_state(),
-                        **place,
+                        state_name=at.state,
+                        visit=at.visit,
                         **fields,
                     )
 

@@ -10,7 +10,6 @@ from queuety_async.model.codec import Fields
 from queuety_async.model.errors import InvalidValue, LimitExceeded
 
 _WORTH_APPENDING = 1024
-_read_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 # Plain classes, so that the codec refuses one that is anywhere but at the top of an update.
@@ -65,7 +64,7 @@ class Changes(msgspec.Struct, array_like=True):
         """Store only the new end of a list or text that begins with the one in the state."""
         long = [n for n in range(1, len(self.assign), 2) if len(self.assign[n]) > _WORTH_APPENDING]
         long = [n for n in long if self.assign[n][0] in '["' and self.assign[n - 1][1] != "_"]
-        stored = _read_members(read_state() or "{}") if long else {}
+        stored = codec.decode_members(read_state() or "{}") if long else {}
         for place in reversed(long):
             key, new = self.assign[place - 1 : place + 1]
             start = str(stored.get(codec.decode(key), b""), "utf-8")[:-1]

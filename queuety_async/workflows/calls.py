@@ -6,12 +6,11 @@ from typing import Any, TypedDict, Unpack, cast
 
 from queuety_async.kernel.runs import artifacts, control, listing, statuses, waiting
 from queuety_async.kernel.runs.calls import find_runs, matching
-from queuety_async.kernel.runs.pages import Pages
 from queuety_async.kernel.runs.run import Run
 from queuety_async.kernel.runs.search import RunFilters
 from queuety_async.kernel.runs.statuses import AS_MACHINE, AS_WORKFLOW
 from queuety_async.kernel.runtime import Calls
-from queuety_async.model import checks, codec
+from queuety_async.model import checks
 from queuety_async.model.checks import Duration
 from queuety_async.model.errors import DefinitionError, NotFound, RunNotFound
 from queuety_async.model.records import Artifact, Chunk, Page, Receipt
@@ -183,11 +182,7 @@ class WorkflowCalls(Calls):
     ) -> dict[str, Any] | None:
         """The state after a step's latest completion, or None if it has not completed."""
         with AS_WORKFLOW:
-            _, definition = await statuses.read_run(self._runtime, workflow_id, "workflow")
-            index = history.step_index(definition, step_index)
-            data = await history.data_after(self._runtime, workflow_id, definition, index)
-            pages = Pages(self._runtime.shard_of_run(workflow_id), workflow_id)
-            return None if data is None else await pages.whole(codec.public(data))
+            return await history.state_after(self._runtime, workflow_id, step_index)
 
     async def cancel_workflow(self, workflow_id: str, *, if_visit: int | None = None) -> None:
         """End the workflow as cancelled."""

@@ -163,8 +163,8 @@ async def open_fan(stage: Stage) -> ActionResult:
         private["_child"], effects = await children.start_or_retry(stage)
     left = len(indexes)
     need = left if step.mode == "settled" else needed(step, len(found)) - (len(found) - left)
-    result = stage.go("", private)
-    result.target, result.effects = None, effects
+    result = stage.go(None, private)
+    result.effects = effects
     result.fan = Fan(
         total=left,
         need=need,

@@ -68,12 +68,14 @@ async def _data_at(runtime: Runtime, run_id: str, event_id: int) -> dict[str, An
     return (await (await History.open(runtime, run_id, event_id)).replayed()).data
 
 
-async def data_after(
-    runtime: Runtime, run_id: str, definition: Definition, index: int
-) -> dict[str, Any] | None:
+async def state_after(runtime: Runtime, run_id: str, step: int | str) -> dict[str, Any] | None:
     """After the step's latest completion."""
-    completed = await _completion(runtime, run_id, definition, index)
-    return await _data_at(runtime, run_id, completed) if completed else None
+    _, definition = await statuses.read_run(runtime, run_id, "workflow")
+    completed = await _completion(runtime, run_id, definition, step_index(definition, step))
+    if not completed:
+        return None
+    state = codec.public(await _data_at(runtime, run_id, completed))
+    return dict(await Pages(runtime.shard_of_run(run_id), run_id).whole(state))
 
 
 def has_compensated(data: dict[str, Any]) -> bool:
@@ -105,10 +107,8 @@ async def retry_settled(runtime: Runtime, run_id: str, if_visit: int | None) -> 
     view, definition = await statuses.read_run(runtime, run_id, "workflow")
     control.require_visit(view, definition, if_visit)
     for index, step in enumerate(steps_of(definition) if view.status == "completed" else ()):
-        is_settled = step.type == "for_each" and step.mode == "settled"
-        if not (
-            is_settled and (completed := await _completion(runtime, run_id, definition, index))
-        ):
+        completed = step.mode == "settled" and await _completion(runtime, run_id, definition, index)
+        if not completed:
             continue
         past = await _data_at(runtime, run_id, completed - 1)
         if fan := past.get("_fan"):

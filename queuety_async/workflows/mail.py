@@ -40,21 +40,13 @@ async def find(
     most = 1
     while True:
         mail = await workflows.mail(shard, run_id, signals.accepted_signals(step), most)
-        arrived = [
-            Signal(
-                each.number,
-                each.event,
-                codec.from_fields(each.payload),
-                each.carrier,
-                each.from_child,
-            )
-            for each in mail.envelopes
-            if (
-                each.visit == visit
-                or (not each.visit and (each.from_child or not step.require_visit))
-            )
-            and (before_ms is None or each.at_ms < before_ms)
-        ]
+        arrived = []
+        for each in mail.envelopes:
+            needs_visit = step.require_visit and not each.from_child
+            is_for_this_wait = each.visit == visit if each.visit else not needs_visit
+            if is_for_this_wait and (before_ms is None or each.at_ms < before_ms):
+                data = codec.from_fields(each.payload)
+                arrived.append(Signal(each.number, each.event, data, each.carrier, each.from_child))
         if read and arrived and not step.result_key:
             await read({key for each in arrived for key in signals.merged(step, each)})
         by_name, rejected = signals.matches(step, stored, arrived, index_by)

@@ -1,5 +1,7 @@
 """Show a workflow's definition as a graph of the user's steps, for diagrams."""
 
+from msgspec.structs import replace
+
 from queuety_async.model.enums import StateMachineStatus
 from queuety_async.model.places import steps_of
 from queuety_async.model.steps import Step
@@ -27,14 +29,4 @@ def outline_of(definition: Definition) -> Definition:
     end = "completed" if "completed" not in names else "(completed)"
     states = [_state(definition, s, n) for s, n in zip(steps, [*names[1:], end], strict=True)]
     states.append(State(end, StateMachineStatus.COMPLETED))
-    return Definition(
-        definition.kind,
-        definition.name,
-        definition.version,
-        names[0],
-        tuple(states),
-        definition.queue,
-        definition.priority,
-        definition.keep_ms,
-        definition.outline,
-    )
+    return replace(definition, initial=names[0], states=tuple(states))

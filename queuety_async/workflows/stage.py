@@ -14,7 +14,7 @@ The page of a compensation holds the state to give it, and the `_undo` before it
 """
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 
@@ -96,29 +96,19 @@ class Stage:
         self.shows_start = False
         self.pages = Pages(shard, run_id)
 
-    @classmethod
-    async def open(
-        cls,
-        runtime: Runtime,
-        shard: Shard,
-        run_id: str,
-        definition: Definition,
-        loaded: ActionInput,
-    ) -> "Stage":
-        stage = cls(runtime, shard, run_id, definition, loaded)
-        if loaded.parts:
-            await stage._take_in(loaded.data, whole=True)
+    async def open(self) -> Self:
+        """Read as much of the state as any step needs."""
+        if self.loaded.parts:
+            await self._take_in(self.loaded.data, whole=True)
         else:
-            await stage.read(None if stage._keeps_whole_state else _ALWAYS_READ)
-        return stage
+            await self.read(None if self._keeps_whole_state else _ALWAYS_READ)
+        return self
 
     async def read(self, keys: Iterable[str] | None = None) -> None:
         """Make sure of these keys of the state, or of all. It is still while this visit lasts."""
         if self.whole_json is None:
-            await self._take_in(
-                await statuses.read_state(self.shard, self.run_id, self.loaded.visit, keys),
-                keys is None,
-            )
+            stored = await statuses.read_state(self.shard, self.run_id, self.loaded.visit, keys)
+            await self._take_in(stored, whole=keys is None)
 
     async def _take_in(self, stored: str, whole: bool) -> None:
         json = await self.pages.whole_text(stored)
@@ -168,9 +158,9 @@ class Stage:
         return int(self.data.get("_spent", {}).get(what, 0))
 
     def go(
-        self, state: str, private: Mapping[str, Any] | None = None, quiet: bool = True
+        self, state: str | None, private: Mapping[str, Any] | None = None, quiet: bool = True
     ) -> ActionResult:
-        """Move on without finishing a step."""
+        """Move on, or with None stay, without finishing a step."""
         return ActionResult(to_changes(private or {}), target=state, quiet=quiet)
 
     def owing(self, state: Mapping[str, Any]) -> list[Any]:

@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+from msgspec.structs import asdict
+
 from queuety_async.kernel.runs import artifacts, statuses
 from queuety_async.kernel.runs.pages import Pages
 from queuety_async.kernel.runtime import Runtime
@@ -27,32 +29,16 @@ def status_at(definition: Definition, state: str, status: StateMachineStatus) ->
     return WorkflowStatus(status.value)
 
 
-def status_of(view: RunView, definition: Definition) -> WorkflowStatus:
-    return status_at(definition, view.state_name, statuses.SHOWN_STATUS[view.status])
-
-
 def to_row(view: RunView, definition: Definition) -> WorkflowRow:
-    row, step = statuses.to_row(view, definition), step_at(definition, view.state_name)
+    row, step = asdict(statuses.to_row(view, definition)), step_at(definition, view.state_name)
+    del row["current_state"], row["active_states"]
+    row["status"] = status_at(definition, view.state_name, row["status"])
     total = len(steps_of(definition))
     return WorkflowRow(
-        id=row.id,
-        name=row.name,
-        status=status_of(view, definition),
+        **row,
         current_step=total if view.status == "completed" else place_of(view.state_name).step,
         current_step_name=step.name if step else None,
         total_steps=total,
-        definition_version=row.definition_version,
-        definition_hash=row.definition_hash,
-        idempotency_key=row.idempotency_key,
-        started_at=row.started_at,
-        updated_at=row.updated_at,
-        completed_at=row.completed_at,
-        failed_at=row.failed_at,
-        cursor=row.cursor,
-        visit=row.visit,
-        parent_id=row.parent_id,
-        entered_at=row.entered_at,
-        indexed=row.indexed,
     )
 
 

@@ -21,15 +21,9 @@ async def _take_signals(stage: Stage, visit: int, before_ms: int | None) -> Acti
     step, run_id = stage.step, stage.run_id
     if step.correlation_key:
         await stage.read([step.correlation_key])
+    index_by = stage.definition.index_by
     found = await mail.find(
-        stage.shard,
-        run_id,
-        step,
-        stage.data,
-        visit,
-        before_ms,
-        stage.read,
-        stage.definition.index_by,
+        stage.shard, run_id, step, stage.data, visit, before_ms, stage.read, index_by
     )
     result = ActionResult(Changes(), seen=found.seen, quiet=True)
     if taken := signals.satisfying(step, found.by_name):

@@ -99,7 +99,7 @@ class BranchWork(ActionWork):
             return None
         definition = await runtime.definition(self.shard, loaded.definition)
         try:
-            return _Shared(await Stage.open(runtime, self.shard, self.run_id, definition, loaded))
+            return _Shared(await Stage(runtime, self.shard, self.run_id, definition, loaded).open())
         except RunNotFound:
             return None
 

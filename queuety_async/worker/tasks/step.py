@@ -20,9 +20,9 @@ class StepWork(ActionWork):
     _plan: Call
 
     async def begin(self) -> None:
-        runtime = self.core.runtime
+        stage = Stage(self.core.runtime, self.shard, self.run_id, self.definition, self.loaded)
         try:
-            stage = await Stage.open(runtime, self.shard, self.run_id, self.definition, self.loaded)
+            await stage.open()
         except RunNotFound:
             return await self.drop()
         self.stage = stage
