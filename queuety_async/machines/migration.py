@@ -1,5 +1,6 @@
 """Move machines to another definition, one at a time or many."""
 
+import asyncio
 import inspect
 import itertools
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
@@ -11,7 +12,7 @@ from queuety_async.kernel.partly import Partly
 from queuety_async.kernel.runs import finding, listing, statuses
 from queuety_async.kernel.runs.calls import matching
 from queuety_async.kernel.runs.history import History
-from queuety_async.kernel.runs.search import Search
+from queuety_async.kernel.runs.search import Search, known_definitions
 from queuety_async.kernel.runtime import Runtime
 from queuety_async.machines.chart_checks import kind_of
 from queuety_async.model import checks, codec
@@ -54,6 +55,7 @@ class Migrator:
             for old, new in (states or {}).items()
         }
         self.transform = transform
+        self._known: asyncio.Future[list[Definition]] | None = None
         for old, new in ((key, name) for key, names in self.states.items() for name in names):
             if new not in to.by_name:
                 raise MigrationError(
@@ -69,6 +71,7 @@ class Migrator:
         for _ in range(_MOST_TRIES):
             view = await statuses.read_view(shard, machine_id)
             old = await self.runtime.definition(shard, view.definition)
+            await self._check_old_names(view, old)
             plan = await self._plan(view, old)
             plan.dry_run = dry_run
             self.runtime.ensure_definition(shard, self.to)
@@ -83,6 +86,23 @@ class Migrator:
 
     def _error(self, view: RunView, why: str) -> MigrationError:
         return MigrationError(f"machine {view.id!r} cannot be migrated: {why}.")
+
+    async def _check_old_names(self, view: RunView, old: Definition) -> None:
+        """One mapping may serve several old definitions, some of which Redis has since deleted.
+
+        So a name is misspelt only if none has it, and it is near one that the mapping leaves out.
+        """
+        for name, new in self.states.items():
+            if name in old.by_name:
+                continue
+            left_out = [each for each in old.by_name if each not in self.states and (each,) != new]
+            if not (hint := checks.near_match(str(name), left_out)):
+                continue
+            self._known = self._known or asyncio.ensure_future(known_definitions(self.runtime))
+            others = (each for each in await self._known if each.id != self.to.id)
+            if not any(each.name == old.name and name in each.by_name for each in others):
+                why = f"states= maps {name!r}, which no old definition has.{hint} Mend or drop it"
+                raise self._error(view, why)
 
     def _carried(self, view: RunView, old: Definition) -> dict[str, str]:
         """By new state, the active one that it goes on from."""

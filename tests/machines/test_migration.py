@@ -114,6 +114,7 @@ async def test_a_transform_loses_no_event_that_comes_while_it_runs(app):
 IMPOSSIBLE = {
     "has no state 'review'": lambda app: (new(app),),
     "Did you mean 'check'": lambda app: (new(app), {"review": "chek"}),
+    "maps 'reveiw', .* Did you mean 'review'": lambda app: (new(app), {"reveiw": "check"}),
     "is terminal": lambda app: (new(app), {"review": "sent"}),
     "not a 'other'": lambda app: (app.machine("other").state("review"),),
     "transform raised KeyError": lambda app: (new(app), RENAMED, lambda state: state["x"]),
@@ -148,6 +149,23 @@ async def test_a_busy_or_ended_machine_is_not_migrated_nor_does_a_dry_run_say_so
     assert (await app.migrate_machines(new(app), RENAMED, dry_run=True)).migrated == []
     with pytest.raises(MigrationError, match=message):
         await app.migrate_machine(machine_id, new(app), RENAMED)
+
+
+async def test_a_misspelt_old_name_does_not_leave_machines_in_a_state_that_still_exists(app):
+    machine_id = await app.machine("m").state("open").dispatch()
+    to = app.machine("m").state("open").state("triage")
+    report = await app.migrate_machines(to, {"opne": "triage"})
+    assert report.migrated == []
+    assert "Did you mean 'open'?" in report.skipped[machine_id]
+
+
+async def test_one_mapping_serves_several_old_definitions_even_those_that_are_gone(app):
+    first, second = [await app.machine("m").state(name).dispatch() for name in ("ask_1", "ask_2")]
+    to = app.machine("m").state("ask_2").state("triage")
+    states = {"ask_1": "triage", "deleted": "triage", "ask_0": "ask_2"}
+    await app.migrate_machine(first, to, {"ask_1": "triage"})
+    assert (await app.migrate_machines(to, states)).migrated == [second]
+    assert [row.current_state for row in await app.list_machines()].count("triage") == 1
 
 
 async def test_a_dry_run_finds_a_duration_that_the_new_timer_cannot_read(app):

@@ -142,13 +142,18 @@ def _mistake(runtime: Runtime, search: Search, definitions: Iterable[Definition]
     return None
 
 
+async def known_definitions(runtime: Runtime) -> list[Definition]:
+    """All that this process has built or that Redis holds, whether or not a run has them."""
+    known = [*runtime.compiled.values(), *(each.build() for each in runtime.builders.values())]
+    for documents in await asyncio.gather(*map(finding.stored_documents, runtime.store.shards)):
+        known += map(read_definition, documents)
+    return known
+
+
 async def check_spelling(runtime: Runtime, search: Search, in_use: Iterable[Definition]) -> None:
     """Refuse a state or a key that no definition has, in Redis or in this process."""
     known = [each for each in in_use if search.is_about(each.kind, each.name)]
     if not (search.where or search.state) or (known and not _mistake(runtime, search, known)):
         return
-    known += [*runtime.compiled.values(), *(each.build() for each in runtime.builders.values())]
-    for documents in await asyncio.gather(*map(finding.stored_documents, runtime.store.shards)):
-        known += map(read_definition, documents)
-    if mistake := _mistake(runtime, search, known):
+    if mistake := _mistake(runtime, search, known + await known_definitions(runtime)):
         raise InvalidValue(mistake)
