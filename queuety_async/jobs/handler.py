@@ -17,8 +17,6 @@ from queuety_async.model.errors import DefinitionError, InvalidValue
 from queuety_async.model.policy import Policy, keys_in
 from queuety_async.model.table import FilledJob
 
-_read_names = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
-
 
 class JobHandler(Runnable):
     on_dead: FilledJob | None = None
@@ -100,7 +98,7 @@ class JobHandler(Runnable):
 
     def lacked(self, stored: msgspec.Raw) -> list[str]:
         """Labels for those of the arguments that only other versions of the function take."""
-        names = _read_names(stored).keys() - self.parameters.keys()
+        names = codec.decode_members(stored).keys() - self.parameters.keys()
         return [label("job", self.name, name) for name in sorted(names) if name.isidentifier()]
 
     def encode_arguments(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> str:

@@ -46,7 +46,7 @@ def effects(
         with contextlib.suppress(InvalidValue):
             given[name] = msgspec.Raw(values.encode(handler.defaults[name], name))
     with contextlib.suppress(ValueError):
-        given |= msgspec.json.decode(spec.arguments, type=dict[str, msgspec.Raw]) if spec else {}
+        given |= codec.decode_members(spec.arguments) if spec else {}
     given |= {"job_id": job_id, "job_name": handler.name, "error": error}
     arguments = codec.unlimited_text({name: given[name] for name in job.arguments if name in given})
     before, after = jobs.spec_around_arguments(job.handler, job.queue, job.priority, job.policy)

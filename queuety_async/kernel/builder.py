@@ -22,6 +22,7 @@ from queuety_async.store.operations import runs
 from queuety_async.store.operations.messages import Start
 
 _MOST_COMPILED = 256
+_STORED_AS_GIVEN = ("version", "keep_ms", "history_ms")
 
 
 def state_key(value: object, what: str) -> str:
@@ -175,7 +176,8 @@ class Builder(Immutable, ABC):
             definition = indexing.with_index(definition, keys)
         endings = dict.fromkeys(each[1] for each in instructions if each[0] == "on_end")
         on_end = tuple(msgspec.json.decode(each, type=FilledJob) for each in endings)
-        return msgspec.structs.replace(definition, on_end=on_end)
+        settings = {each[0]: each[1] for each in instructions if each[0] in _STORED_AS_GIVEN}
+        return msgspec.structs.replace(definition, on_end=on_end, **settings)
 
     def _plan(self, state: Any, idempotency_key: str | None = None) -> Start:
         key = self._key if idempotency_key is None else idempotency_key

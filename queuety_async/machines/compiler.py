@@ -73,19 +73,11 @@ class Compiler:
         priority = self.settings.get("priority", Priority.NORMAL)
         defaults = Policy(queue, priority, self.settings.get("max_attempts"))
         acting = {name for draft in self.drafts.values() if draft.action for name in self.up(draft)}
+        states = tuple(self.finish(draft, defaults, acting) for draft in self.drafts.values())
         definition = Definition(
-            "machine",
-            self.name,
-            self.settings.get("version"),
-            initial,
-            tuple(self.finish(draft, defaults, acting) for draft in self.drafts.values()),
-            queue,
-            priority,
-            self.settings.get("keep_ms"),
-            history_ms=self.settings.get("history_ms"),
-            is_chart=self.is_chart,
+            "machine", self.name, None, initial, states, queue, priority, is_chart=self.is_chart
         )
-        self.check_deferred(definition.states)
+        self.check_deferred(states)
         for mistake in chart_checks.chart_mistakes(definition):
             raise self.error(mistake)
         return definition

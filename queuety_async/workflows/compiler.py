@@ -57,18 +57,8 @@ def compile_workflow(
     built_in = Action("", queue, priority, settings.get("max_attempts", DEFAULT_ATTEMPTS))
     states = _States(outline, built_in, registry)
     outline = replace(outline, steps=tuple(map(states.with_lanes, outline.steps)))
-    return Definition(
-        kind="workflow",
-        name=name,
-        version=settings.get("version"),
-        initial=start_of(outline.steps, 0),
-        states=tuple(states.all()),
-        queue=queue,
-        priority=priority,
-        keep_ms=settings.get("keep_ms"),
-        outline=outline,
-        history_ms=settings.get("history_ms"),
-    )
+    initial, rows = start_of(outline.steps, 0), tuple(states.all())
+    return Definition("workflow", name, None, initial, rows, queue, priority, outline=outline)
 
 
 def _named_and_checked(steps: list[Step]) -> tuple[Step, ...]:

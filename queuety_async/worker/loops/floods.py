@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from queuety_async.model import codec
 from queuety_async.model.policy import Need
 from queuety_async.store.operations import budgets, jobs, tasks
 from queuety_async.store.shard import Shard
@@ -19,11 +20,10 @@ from queuety_async.worker.core import WorkerCore
 
 _PARKED_UNTIL_FLOOD, _MOST_COUNTED = 200, 1000
 _PAGE, _MOST_ASIDE = 500, 200_000
-_read_arguments = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 def _likeness(spec: jobs.Spec, keys: tuple[str, ...]) -> Hashable:
-    arguments = _read_arguments(spec.arguments)
+    arguments = codec.decode_members(spec.arguments)
     return spec.handler, repr(spec.policy), *[bytes(arguments.get(key, b"")) for key in keys]
 
 

@@ -166,7 +166,7 @@ class ActionWork(Work):
 
     def declared_cost(self) -> int:
         """What a workflow's guardrail counts for this attempt."""
-        if not (self.definition.outline and self.definition.outline.guardrails):
+        if not self.definition.guardrails:
             return 0
         cost = self.cost()
         amounts = cost.values() if isinstance(cost, Mapping) else [1 if cost is None else cost]
