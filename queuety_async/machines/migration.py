@@ -154,7 +154,19 @@ class Migrator:
             changes=await self._changes(view),
             history=await self._history(view, old) or None,
             awaited=dict.fromkeys(awaited, True) or None,
+            owners=self._owners(old, next(iter(carried))) if self.to.is_chart else None,
         )
+
+    def _owners(self, old: Definition, present: str) -> dict[str, str]:
+        """Which state takes over the children of each that is renamed or gone.
+
+        In a flat machine they belong to no state, and go to the `present` one.
+        """
+        owners = {} if old.is_chart else {"": present}
+        for name in old.by_name.keys() - (self.to.by_name.keys() - self.states.keys()):
+            heirs = self._renamed(tuple(each.name for each in old.chain(name)))
+            owners[name] = next((each for each in heirs if each in self.to.by_name), present)
+        return owners
 
     async def _history(self, view: RunView, old: Definition) -> dict[str, list[str]]:
         """What a machine would come back to must fit, as its active states must."""

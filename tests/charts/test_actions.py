@@ -2,6 +2,8 @@
 
 import asyncio
 
+import pytest
+
 from queuety_async import Permanent, append
 from tests.machines.support import Gate, events, rejected, undelivered
 from tests.support.waiting import eventually
@@ -222,24 +224,33 @@ async def test_a_pause_holds_every_regions_action_and_event(h):
     assert (await run.wait()).status == "completed"
 
 
-async def test_an_interrupt_cancels_only_the_children_of_its_own_region(h):
+@pytest.mark.parametrize(
+    "states", [None, {"a1": "a0", "b1": "b0"}, {}], ids=["as is", "renamed", "gone"]
+)
+async def test_an_interrupt_cancels_only_the_children_of_its_own_region(h, states):
     child = h.app.machine("child").state("open")
 
     def spawn(ctx):
         return {f"child{ctx.visit}": ctx.start(child), "_event": "ok"}
 
-    builder = h.app.machine("m").state("top", parallel=True)
-    for side in "ab":
-        builder = (
-            builder.state(side, parent="top")
-            .state(f"{side}1", parent=side)
-            .action(spawn)
-            .on("ok", f"{side}2")
-            .state(f"{side}2", parent=side)
-            .on(f"stop {side}", f"{side}2", interrupt=True)
-        )
-    run = h.app.get_run(await builder.dispatch())
+    def chart(first):
+        builder = h.app.machine("m").state("top", parallel=True)
+        for side in "ab":
+            builder = (
+                builder.state(side, parent="top")
+                .state(f"{side} inside", parent=side)
+                .state(f"{side}{first}", parent=f"{side} inside")
+                .action(spawn)
+                .on("ok", f"{side}2")
+                .state(f"{side}2", parent=side)
+                .on(f"stop {side}", f"{side}2", interrupt=True)
+            )
+        return builder
+
+    run = h.app.get_run(await chart(1).dispatch())
     await h.drain()
+    if states is not None:
+        await h.app.migrate_machine(run.id, chart(0), states=states)
     children = [child_id for _, child_id in sorted((await run.call("stop b")).state.items())]
     await h.drain()
     assert [(await h.app.machine_status(c)).status for c in children] == [

@@ -100,6 +100,7 @@ class Migration(msgspec.Struct, omit_defaults=True):
     changes: Changes
     history: dict[str, list[str]] | None = None
     awaited: dict[str, bool] | None = None
+    owners: dict[str, str] | None = None
     dry_run: bool = False
 
 

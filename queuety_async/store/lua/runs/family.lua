@@ -80,6 +80,14 @@ function family.adopt(run, effects, action)
   end
 end
 
+-- `heirs` has new owners by old one, which is "" for none. Without it, no child has an owner.
+function family.change_owners(run, heirs)
+  for _, id in ipairs(rosters.members(run, "children")) do
+    local owner = runs.side_get(run, "owner:" .. id)
+    runs.side_set(run, "owner:" .. id, heirs and (heirs[owner or ""] or owner) or false)
+  end
+end
+
 local function cancel_child(run, id)
   detach(run, id)
   runs.on_save(run, function()

@@ -1,10 +1,10 @@
 -- Move a run that has no action in flight to another definition. Nothing is run again.
 --
--- `plan` is {rev, definition, targets, history, carried, changes, awaited, dry_run}. `carried` has,
--- by new state, the old one that it goes on from: {name, timers}. Those give, for each timer of the
--- new state, the number of the old one whose deadline it keeps, or 0. In a chart, the other states
--- that come with the `targets` are entered afresh. `awaited` is the set of events that are no
--- longer early (waited.lua).
+-- `plan` is {rev, definition, targets, history, carried, changes, awaited, owners, dry_run}.
+-- `carried` has, by new state, the old one that it goes on from: {name, timers}. Those give, for
+-- each timer of the new state, the number of the old one whose deadline it keeps, or 0. In a chart,
+-- the other states that come with the `targets` are entered afresh. `awaited` is the set of events
+-- that are no longer early (waited.lua), and `owners` is for family.lua.
 --
 -- Reply  {"migrated"}, {"changed"} if the run is no longer at `rev`, {"undefined"},
 --        or {"refused", why}; only the first writes
@@ -57,6 +57,9 @@ return function(id, plan)
     return { "refused", problem }
   elseif plan.dry_run then
     return { "migrated" }, true
+  end
+  if run.more.children then
+    use("family").change_owners(run, plan.owners)
   end
   run.rev = run.rev + 1
   timeline.snapshot(run, "migrated")
