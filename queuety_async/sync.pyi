@@ -389,7 +389,7 @@ class BlockingJob(Generic[Parameters, Result]):
     name: str
     queue: str
     def enqueue(
-        self, *args: Parameters.args, **kwargs: Parameters.kwargs
+        self, /, *args: Parameters.args, **kwargs: Parameters.kwargs
     ) -> BlockingJobHandle[Result]: ...
     def enqueue_many(
         self, calls: Iterable[Mapping[str, Any]]

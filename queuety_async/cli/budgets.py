@@ -6,7 +6,7 @@ import click
 
 from queuety_async.app import Queuety
 from queuety_async.cli import output
-from queuety_async.cli.commands import Function, app_command
+from queuety_async.cli.commands import app_command, stacked
 from queuety_async.cli.inputs import DURATION
 from queuety_async.kernel.partly import Partly
 from queuety_async.model.job_records import BudgetUsage
@@ -17,11 +17,10 @@ def budgets() -> None:
     """See and change limits on concurrency, cost and rate."""
 
 
-def _which_budget(function: Function) -> Function:
-    function = click.option("--queue", "-q", help="A queue's budget.")(function)
-    return click.option("--group", "-g", help="A group's budget, as in llm or 'tenant:*'.")(
-        function
-    )
+_which_budget = stacked(
+    click.option("--group", "-g", help="A group's budget, as in llm or 'tenant:*'."),
+    click.option("--queue", "-q", help="A queue's budget."),
+)
 
 
 def _use(used: int, limit: int | None) -> str:
@@ -39,17 +38,17 @@ def _rate(usage: BudgetUsage) -> str | None:
 @app_command
 async def list_(app: Queuety, limit: int) -> None:
     """List the budgets that have limits or are in use, those that hold up the most first."""
-    columns: output.Columns = {
-        "group": "group",
-        "queue": "queue",
-        "running": lambda each: _use(each.running, each.concurrency),
-        "cost": lambda each: _use(each.cost_units, each.max_cost_units),
-        "rate": _rate,
-        "tokens": "tokens",
-        "waiting": "waiting",
-        "blocked": "blocked",
-        "held until": "held_until",
-    }
+    columns: output.Columns = [
+        "group",
+        "queue",
+        ("running", lambda each: _use(each.running, each.concurrency)),
+        ("cost", lambda each: _use(each.cost_units, each.max_cost_units)),
+        ("rate", _rate),
+        "tokens",
+        "waiting",
+        "blocked",
+        ("held until", "held_until"),
+    ]
     output.show_table(await app.list_budgets(limit=limit), columns)
 
 

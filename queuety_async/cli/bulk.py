@@ -18,6 +18,8 @@ Item = TypeVar("Item")
 _BATCH = 500
 _LOOK_SECONDS = 0.25
 
+ids_argument = click.argument("ids", metavar="ID...", nargs=-1, required=True)
+
 
 def progress(label: str, total: int) -> Any:
     hidden = total < 2 or not sys.stderr.isatty()
@@ -43,21 +45,22 @@ async def apply_to_each(
 async def apply_to_runs(
     app: Queuety,
     words: Sequence[str],
-    if_visit: int | None,
-    call: Callable[[str, int | None], Awaitable[Any]],
+    call: Callable[..., Awaitable[Any]],
     participle: str,
+    if_visit: int | None,
+    **arguments: Any,
 ) -> None:
-    """`call` gets an id and a visit. A listed run that has moved on is skipped, and is no error."""
+    """`call` is a method of `Run`. A listed run that has moved on is skipped, and is no error."""
     targets = read_targets(words)
     if if_visit is not None and any(targets.values()):
         raise click.UsageError("a listing gives each run's visit, so leave out --if-visit.")
 
     async def apply(word: str) -> None:
-        run_id, listed_at = await resolve(app, word), targets[word]
+        run, listed_at = await resolve(app, word), targets[word]
         try:
-            await call(run_id, listed_at or if_visit)
+            await call(run, if_visit=listed_at or if_visit, **arguments)
         except (EventRejected, WrongStatus):
-            if listed_at and (await app.get_run(run_id).status([])).visit != listed_at:
+            if listed_at and (await run.status([])).visit != listed_at:
                 raise _MovedOn from None
             raise
 

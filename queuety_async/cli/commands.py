@@ -13,6 +13,7 @@ import click
 from queuety_async.app import Queuety, reconfigure
 from queuety_async.cli import output
 from queuety_async.cli.exits import reported
+from queuety_async.cli.inputs import DURATION
 from queuety_async.cli.loading import load_app
 from queuety_async.cli.logs import configure_logging, route_structlog
 from queuety_async.cli.targets import resolve
@@ -26,6 +27,20 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 CONTEXT_SETTINGS = {"show_default": True, "help_option_names": ["-h", "--help"]}
 _CALL_TIMEOUT_SECONDS = 10
 
+timeout_option = click.option("--timeout", type=DURATION, help="How long to wait. Default: ever.")
+yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+
+
+def stacked(*decorators: Callable[[Any], Any]) -> Callable[[Function], Function]:
+    """One decorator that stands for these, as if each were written above the next."""
+
+    def decorate(function: Function) -> Function:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
+
 
 def _remember(context: click.Context, option: click.Parameter, value: Any) -> None:
     if value is not None and value is not False:
@@ -37,16 +52,13 @@ def given(name: str) -> Any:
     return click.get_current_context().meta.get(name)
 
 
-def common_options(function: Function) -> Function:
-    option = functools.partial(click.option, expose_value=False, callback=_remember)
-    for add in (
-        option("--json", output.JSON_OPTION, is_flag=True, help="Print JSON."),
-        option("--app", "-A", metavar="MODULE:APP", help="Your app. Default: $QUEUETY_APP."),
-        option("--namespace", help="Default: the app's, else $QUEUETY_NAMESPACE, else queuety."),
-        option("--url", help="The Redis. Default: the app's, else $QUEUETY_REDIS_URL."),
-    ):
-        function = add(function)
-    return function
+_common = functools.partial(click.option, expose_value=False, callback=_remember)
+common_options = stacked(
+    _common("--url", help="The Redis. Default: the app's, else $QUEUETY_REDIS_URL."),
+    _common("--namespace", help="Default: the app's, else $QUEUETY_NAMESPACE, else queuety."),
+    _common("--app", "-A", metavar="MODULE:APP", help="Your app. Default: $QUEUETY_APP."),
+    _common("--json", output.JSON_OPTION, is_flag=True, help="Print JSON."),
+)
 
 
 def app_target() -> str | None:
@@ -112,12 +124,12 @@ def app_command(
 ) -> Callable[..., None]:
     """Run `async def command(app, **arguments)` inside the chosen app.
 
-    The argument `run_id` may be given as a key.
+    The argument `run` is typed as an id or a key, and arrives as a `Run`.
     """
 
     async def with_run_found(arguments: dict[str, Any], app: Queuety) -> None:
-        if "run_id" in arguments:
-            arguments["run_id"] = await resolve(app, arguments["run_id"])
+        if "run" in arguments:
+            arguments["run"] = await resolve(app, arguments["run"])
         await function(app, **arguments)
 
     @functools.wraps(function)

@@ -8,26 +8,28 @@ import click
 
 from queuety_async.app import Queuety
 from queuety_async.cli import bulk, output
-from queuety_async.cli.commands import Function, app_command
+from queuety_async.cli.commands import app_command, stacked, yes_option
 from queuety_async.cli.inputs import DURATION, Moment
 from queuety_async.cli.paging import page_options, show_pages
 from queuety_async.model.records import moment
 
-COLUMNS = {"id": "id", "job": "handler", "queue": "queue", "attempts": "attempts"}
+COLUMNS: output.Columns = ["id", ("job", "handler"), "queue", "attempts"]
 
 queue_option = click.option("--queue", "-q", help="Only this queue.")
 handler_option = click.option("--handler", metavar="NAME", help="Only jobs of this name.")
-
-
-def _filter_options(function: Function) -> Function:
-    for add in (
-        click.option("--until", type=Moment(), help="Only those that had failed by then."),
-        click.option("--error-class", metavar="NAME", help="Only this error, as in ValueError."),
-        handler_option,
-        queue_option,
-    ):
-        function = add(function)
-    return function
+_filter_options = stacked(
+    queue_option,
+    handler_option,
+    click.option("--error-class", metavar="NAME", help="Only this error, as in ValueError."),
+    click.option("--until", type=Moment(), help="Only those that had failed by then."),
+)
+_ids_or_all = stacked(
+    click.argument("ids", metavar="[ID]...", nargs=-1),
+    click.option(
+        "--all", "everything", is_flag=True, help="Every dead letter that fits the filters."
+    ),
+    _filter_options,
+)
 
 
 @click.command()
@@ -36,14 +38,13 @@ def _filter_options(function: Function) -> Function:
 @app_command
 async def dead(app: Queuety, **options: Any) -> None:
     """List dead letters, the latest first."""
-    filters = {name: options.pop(name) for name in ("queue", "handler", "error_class", "until")}
-    columns: output.Columns = {
-        **COLUMNS,
-        "failed": lambda job: job.updated_at.isoformat(),  # In full, for --until.
-        "class": lambda job: (job.error or {}).get("class"),
-        "error": "error_message",
-    }
-    await show_pages(functools.partial(app.dead_letters, **filters), columns, **options)
+    columns: output.Columns = [
+        *COLUMNS,
+        ("failed", lambda job: job.updated_at.isoformat()),  # In full, for --until.
+        ("class", lambda job: (job.error or {}).get("class")),
+        ("error", "error_message"),
+    ]
+    await show_pages(app.dead_letters, columns, **options)
 
 
 @click.command()
@@ -51,13 +52,13 @@ async def dead(app: Queuety, **options: Any) -> None:
 @app_command
 async def causes(app: Queuety, **filters: Any) -> None:
     """Count dead letters by queue, job and error class."""
-    columns: output.Columns = {
-        "queue": "queue",
-        "job": "handler",
-        "class": "error_class",
-        "count": "count",
-        "latest": lambda group: group.latest_at.isoformat(),
-    }
+    columns: output.Columns = [
+        "queue",
+        ("job", "handler"),
+        ("class", "error_class"),
+        "count",
+        ("latest", lambda group: group.latest_at.isoformat()),
+    ]
     output.show_table(await app.dead_letter_counts(**filters), columns)
 
 
@@ -85,9 +86,7 @@ async def _apply_to_all(
 
 
 @click.command()
-@click.argument("ids", metavar="[ID]...", nargs=-1)
-@click.option("--all", "everything", is_flag=True, help="Every dead letter that fits the filters.")
-@_filter_options
+@_ids_or_all
 @app_command
 async def retry(app: Queuety, ids: tuple[str, ...], everything: bool, **filters: Any) -> None:
     """Enqueue dead letters again.
@@ -101,11 +100,9 @@ async def retry(app: Queuety, ids: tuple[str, ...], everything: bool, **filters:
 
 
 @click.command()
-@click.argument("ids", metavar="[ID]...", nargs=-1)
-@click.option("--all", "everything", is_flag=True, help="Every dead letter that fits the filters.")
-@_filter_options
+@_ids_or_all
 @click.option("--older-than", type=DURATION, help="Only those that failed this long ago.")
-@click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+@yes_option
 @app_command
 async def purge(
     app: Queuety,
@@ -130,3 +127,6 @@ async def purge(
         bulk.confirm(f"Delete {count} dead letters?", yes)
     call = functools.partial(app.purge_dead_letters, older_than=older_than or 0)
     return await _apply_to_all(app, call, filters, "purged")
+
+
+COMMANDS = [dead, causes, retry, purge]

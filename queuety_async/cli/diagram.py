@@ -2,9 +2,9 @@
 
 import click
 
+from queuety_async import lookups
 from queuety_async.cli import output
 from queuety_async.cli.commands import app_target, chosen_app, plain_command, run_in
-from queuety_async.cli.kind_commands import registered
 from queuety_async.cli.loading import load_builder
 from queuety_async.model import ids
 from queuety_async.model.diagram import edges, to_mermaid
@@ -18,7 +18,7 @@ def _definition(what: str) -> Definition:
         return pinned
     app = chosen_app(needs_code=True) if app_target() or ":" not in what else None
     if app and (what in app.registered or ":" not in what):
-        return _as_written(registered(app, what).build())
+        return _as_written(lookups.builder(app, what).build())
     return _as_written(load_builder(what).build())
 
 

@@ -138,8 +138,8 @@ SIZE = Quantity(
     "size",
     {"": 1}
     | {
-        envelope + ending: 1024**power
-        for power, envelope in enumerate("kmg", 1)
+        prefix + ending: 1024**power
+        for power, prefix in enumerate("kmg", 1)
         for ending in ("", "b", "i", "ib")
     },
     "512M or 2G",

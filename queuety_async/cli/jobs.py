@@ -1,35 +1,30 @@
 """`queuety jobs`."""
 
-import functools
 from typing import Any
 
 import click
 
+from queuety_async import lookups
 from queuety_async.app import Queuety
 from queuety_async.cli import bulk, dead_letters, output
-from queuety_async.cli.commands import app_command, code_command
+from queuety_async.cli.commands import app_command, code_command, stacked, timeout_option
 from queuety_async.cli.dead_letters import COLUMNS, handler_option, queue_option
 from queuety_async.cli.exits import UNAVAILABLE, Failure
 from queuety_async.cli.inputs import DURATION, Json
 from queuety_async.cli.paging import page_options, show_pages
-from queuety_async.cli.run_commands import timeout_option
-from queuety_async.jobs.job import Job
+from queuety_async.jobs.job import checked_copy
 from queuety_async.jobs.listing import STATUSES
 from queuety_async.kernel.partly import Partly
 from queuety_async.model.enums import Priority
-from queuety_async.model.errors import InvalidValue, NotFound, StoreError
+from queuety_async.model.errors import InvalidValue, StoreError
 
-_WAITS = {"waiting for": "waiting_for"}
-_WHY = {"delayed": {"due": "run_at"}, "parked": _WAITS, "behind": _WAITS}
+_WAITS = [("waiting for", "waiting_for")]
+_WHY = {"delayed": [("due", "run_at")], "parked": _WAITS, "behind": _WAITS}
 
 
-@click.group()
+@click.group(commands=dead_letters.COMMANDS)
 def jobs() -> None:
     """Enqueue and inspect jobs, and handle dead letters."""
-
-
-for _command in (dead_letters.dead, dead_letters.causes, dead_letters.retry, dead_letters.purge):
-    jobs.add_command(_command)
 
 
 @jobs.command("list")
@@ -38,14 +33,10 @@ for _command in (dead_letters.dead, dead_letters.causes, dead_letters.retry, dea
 @click.option("--status", type=click.Choice(STATUSES), default="pending")
 @page_options
 @app_command
-async def list_(
-    app: Queuety, queue: str | None, handler: str | None, status: str, **paging: Any
-) -> None:
+async def list_(app: Queuety, status: str, **options: Any) -> None:
     """List the jobs that are in line, delayed, parked at a budget, or running."""
-    columns = COLUMNS | {"priority": "priority", "created": "created_at"}
-    columns |= _WHY.get(status, {}) | {"arguments": "arguments"}
-    read = functools.partial(app.list_jobs, queue, status=status, handler=handler)
-    await show_pages(read, columns, as_array=True, **paging)
+    columns = [*COLUMNS, "priority", ("created", "created_at"), *_WHY.get(status, []), "arguments"]
+    await show_pages(app.list_jobs, columns, as_array=True, status=status, **options)
 
 
 @jobs.command()
@@ -72,25 +63,11 @@ async def _show_result(app: Queuety, job_id: str, timeout: float | None) -> None
     click.echo(output.to_json((await handle.info()).result))
 
 
-def _job(app: Queuety, name: str, options: dict[str, Any]) -> Job[..., Any]:
-    job = app.job_named(name)
-    if job is None:
-        raise NotFound(f"the app declares no job {name!r}.")
-    return job.with_options(**{key: value for key, value in options.items() if value is not None})
-
-
-def _check_arguments(job: Job[..., Any], arguments: dict[str, Any]) -> None:
-    job._encode((), arguments)
-
-
-def _enqueue_options(function: Any) -> Any:
-    for add in (
-        click.option("--delay", type=DURATION, help="Start no sooner than this."),
-        click.option("--priority", type=click.Choice(Priority, case_sensitive=False)),
-        click.option("--queue", "-q", help="Instead of the job's own queue."),
-    ):
-        function = add(function)
-    return function
+_enqueue_options = stacked(
+    click.option("--queue", "-q", help="Instead of the job's own queue."),
+    click.option("--priority", type=click.Choice(Priority, case_sensitive=False)),
+    click.option("--delay", type=DURATION, help="Start no sooner than this."),
+)
 
 
 @jobs.command()
@@ -108,9 +85,7 @@ async def enqueue(
 
     ARGUMENTS is a JSON object, @file, or - for stdin.
     """
-    job = _job(app, name, options)
-    _check_arguments(job, arguments or {})
-    [handle] = await job.enqueue_many([arguments or {}])
+    handle = await lookups.job(app, name, options).enqueue(**arguments or {})
     if wait or timeout is not None:
         with Partly(f"{handle.id} is enqueued", done=True):
             await _show_result(app, handle.id, timeout)
@@ -129,10 +104,10 @@ async def enqueue_many(app: Queuety, name: str, calls: list[Any], **options: Any
     CALLS is a JSON array or JSON lines: as text, @file, or - for stdin. If any is invalid, none
     is enqueued.
     """
-    job = _job(app, name, options)
+    job = lookups.job(app, name, options)
     for number, call in enumerate(calls, 1):
         try:
-            _check_arguments(job, call)
+            checked_copy(job, (), call)
         except InvalidValue as error:
             raise InvalidValue(f"item {number}: {error}") from None
     ids: list[str | None] = []
@@ -151,7 +126,7 @@ async def enqueue_many(app: Queuety, name: str, calls: list[Any], **options: Any
 
 
 @jobs.command()
-@click.argument("ids", metavar="ID...", nargs=-1, required=True)
+@bulk.ids_argument
 @app_command
 async def cancel(app: Queuety, ids: tuple[str, ...]) -> None:
     """Cancel jobs, queued or running.
@@ -166,12 +141,12 @@ async def cancel(app: Queuety, ids: tuple[str, ...]) -> None:
 @app_command
 async def stats(app: Queuety, minutes: int) -> None:
     """Print attempts, failures and durations by handler."""
-    columns: output.Columns = {
-        "handler": "handler",
-        "completed": "completed",
-        "failed": "failed",
-        "errors": lambda each: f"{each.error_rate:.1%}",
-        "avg ms": "avg_ms",
-        "p95 ms": "p95_ms",
-    }
+    columns: output.Columns = [
+        "handler",
+        "completed",
+        "failed",
+        ("errors", lambda each: f"{each.error_rate:.1%}"),
+        ("avg ms", "avg_ms"),
+        ("p95 ms", "p95_ms"),
+    ]
     output.show_table(await app.handler_stats(minutes), columns)

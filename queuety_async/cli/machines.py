@@ -4,16 +4,17 @@ from typing import Any
 
 import click
 
+from queuety_async import lookups
 from queuety_async.app import Queuety
-from queuety_async.cli import bulk, output
-from queuety_async.cli.commands import app_command, code_command
+from queuety_async.cli import bulk, kind_commands, output
+from queuety_async.cli.commands import app_command, code_command, timeout_option
 from queuety_async.cli.exits import Failure
-from queuety_async.cli.kind_commands import KindCommands, registered
 from queuety_async.cli.paging import page_options, show_pages
-from queuety_async.cli.run_commands import run_id_argument, timeout_option
-from queuety_async.cli.run_filters import listing_options, run_columns, show_listing
-from queuety_async.cli.run_output import active_states, show_outcome
+from queuety_async.cli.run_commands import COMMANDS, EVENT_COMMANDS, run_argument
+from queuety_async.cli.run_filters import listing_options
+from queuety_async.cli.run_output import VERSION, active_states, run_columns, show_outcome
 from queuety_async.kernel.partly import Partly
+from queuety_async.kernel.runs.run import Run
 from queuety_async.machines.builder import MachineBuilder
 from queuety_async.model.enums import ENDED, StateMachineStatus
 from queuety_async.model.records import MigrationReport
@@ -21,23 +22,9 @@ from queuety_async.model.records import MigrationReport
 _MIGRATION_PAGE = 200
 
 
-@click.group()
+@click.group(commands=[*COMMANDS, *EVENT_COMMANDS, *kind_commands.COMMANDS])
 def machines() -> None:
     """List, inspect, start and steer state machines."""
-
-
-async def _counts(app: Queuety) -> list[tuple[str, StateMachineStatus, int]]:
-    return [(each.name, each.status, each.count) for each in await app.machine_counts()]
-
-
-KindCommands(
-    machines,
-    "machine",
-    Queuety.machine_status,
-    Queuety.machine_wait,
-    Queuety.purge_machines,
-    _counts,
-).add()
 
 
 @machines.command("list")
@@ -46,14 +33,8 @@ KindCommands(
 @app_command
 async def list_(app: Queuety, **options: Any) -> None:
     """List machines, newest first."""
-    columns = run_columns(
-        name="name",
-        status="status",
-        state=active_states,
-        version="definition_version",
-        updated="updated_at",
-    )
-    await show_listing(app.list_machines, columns, **options)
+    columns = run_columns(("state", active_states), ("updated", "updated_at"))
+    await show_pages(app.list_machines, columns, **options)
 
 
 @machines.command()
@@ -62,31 +43,20 @@ async def list_(app: Queuety, **options: Any) -> None:
 async def counts(app: Queuety, leaves: bool) -> None:
     """Count the machines in each state."""
     if leaves:
-        by_leaf = {
-            "name": "name",
-            "version": "definition_version",
-            "state": "state",
-            "count": "count",
-        }
-        return output.show_table(await app.leaf_counts(), by_leaf)
-    columns = {
-        "name": "name",
-        "version": "definition_version",
-        "state": "current_state",
-        "status": "status",
-        "count": "count",
-    }
-    return output.show_table(await app.machine_counts(), columns)
+        output.show_table(await app.leaf_counts(), ["name", VERSION, "state", "count"])
+    else:
+        columns: output.Columns = ["name", VERSION, ("state", "current_state"), "status", "count"]
+        output.show_table(await app.machine_counts(), columns)
 
 
 @machines.command()
-@run_id_argument
+@run_argument
 @click.option("--state", help="Wait only until it reaches this state.")
 @timeout_option
 @app_command
-async def wait(app: Queuety, run_id: str, state: str | None, timeout: float | None) -> None:
+async def wait(app: Queuety, run: Run, state: str | None, timeout: float | None) -> None:
     """Wait for the end. Exits with 1 if it failed or was cancelled."""
-    show_outcome(await app.machine_wait(run_id, state, timeout))
+    show_outcome(await app.machine_wait(run.id, state, timeout))
 
 
 @machines.command()
@@ -99,7 +69,7 @@ async def migrate(
     app: Queuety, name: str, rename: list[tuple[str, str]], version: str | None, dry_run: bool
 ) -> None:
     """Move live machines to the registered definition of NAME. It is safe to repeat."""
-    builder = registered(app, name, "machine")
+    builder = lookups.builder(app, name, "machine")
     assert isinstance(builder, MachineBuilder)
     behind = sum(
         each.count
@@ -139,19 +109,19 @@ async def migrate(
 @app_command
 async def undelivered(app: Queuety, **paging: Any) -> None:
     """List accepted events that no transition took."""
-    columns = {
-        "id": "id",
-        "machine": "machine_id",
-        "event": "event",
-        "reason": "reason",
-        "time": "created_at",
-        "payload": "payload",
-    }
+    columns: output.Columns = [
+        "id",
+        ("machine", "machine_id"),
+        "event",
+        "reason",
+        ("time", "created_at"),
+        "payload",
+    ]
     await show_pages(app.undelivered_events, columns, **paging)
 
 
 @machines.command()
-@click.argument("ids", metavar="ID...", nargs=-1, required=True)
+@bulk.ids_argument
 @app_command
 async def discard(app: Queuety, ids: tuple[str, ...]) -> None:
     """Take undelivered events off their list.

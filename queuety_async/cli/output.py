@@ -7,7 +7,7 @@ cursor, retitle the window or pose as another row.
 import json
 import re
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from enum import Enum
 from typing import Any
@@ -93,7 +93,7 @@ def _width(text: str) -> int:
     return int(wcswidth(text))
 
 
-def cell(value: Any) -> str:
+def _cell(value: Any) -> str:
     text = as_text(value)
     return text if len(text) <= _WIDEST_CELL else text[: _WIDEST_CELL - 3] + "..."
 
@@ -108,20 +108,22 @@ def aligned(rows: Sequence[Sequence[str]]) -> str:
     )
 
 
-Columns = Mapping[str, str | Callable[[Any], Any]]
+# An attribute's name, or a heading with an attribute's name or a function of the item.
+Column = str | tuple[str, str | Callable[[Any], Any]]
+Columns = Sequence[Column]
 
 
-def table(items: Iterable[Any], columns: Columns) -> str:
-    """`columns` maps each heading to an attribute's name or to a function of the item."""
+def _table(items: Iterable[Any], columns: Columns) -> str:
+    headed = dict((each, each) if isinstance(each, str) else each for each in columns)
     rows = [
-        [cell(getattr(item, at) if isinstance(at, str) else at(item)) for at in columns.values()]
+        [_cell(getattr(item, at) if isinstance(at, str) else at(item)) for at in headed.values()]
         for item in items
     ]
-    return aligned([[heading.upper() for heading in columns], *rows])
+    return aligned([[heading.upper() for heading in headed], *rows])
 
 
 def show_table(items: Sequence[Any], columns: Columns, value: Any = None) -> None:
-    show(list(items) if value is None else value, lambda: table(items, columns))
+    show(list(items) if value is None else value, lambda: _table(items, columns))
 
 
 def show_record(record: msgspec.Struct, **in_text: Any) -> None:

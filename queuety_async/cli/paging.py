@@ -6,21 +6,17 @@ from typing import Any
 import click
 
 from queuety_async.cli import output
-from queuety_async.cli.commands import Function
+from queuety_async.cli.commands import stacked
 from queuety_async.model.records import Page
 
 _LARGE_PAGE = 1000
 
-
-def page_options(function: Function) -> Function:
-    for add in (
-        click.option("--ids", "only_ids", is_flag=True, help="Print only ids, one a line."),
-        click.option("--all", "everything", is_flag=True, help="Read every page."),
-        click.option("--cursor", help="Go on from an earlier page."),
-        click.option("--limit", "-n", default=50, help="Rows in a page."),
-    ):
-        function = add(function)
-    return function
+page_options = stacked(
+    click.option("--limit", "-n", default=50, help="Rows in a page."),
+    click.option("--cursor", help="Go on from an earlier page."),
+    click.option("--all", "everything", is_flag=True, help="Read every page."),
+    click.option("--ids", "only_ids", is_flag=True, help="Print only ids, one a line."),
+)
 
 
 async def show_pages(
@@ -32,10 +28,11 @@ async def show_pages(
     everything: bool,
     only_ids: bool,
     as_array: bool = False,
+    **filters: Any,
 ) -> None:
     items: list[Any] = []
     while True:
-        page = await read(limit=_LARGE_PAGE if everything else limit, cursor=cursor)
+        page = await read(limit=_LARGE_PAGE if everything else limit, cursor=cursor, **filters)
         items += page
         cursor = page.cursor
         if not (everything and cursor):

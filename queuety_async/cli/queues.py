@@ -16,14 +16,12 @@ def queues() -> None:
 @app_command
 async def list_(app: Queuety) -> None:
     """List the queues that have work, had some lately, or are paused."""
-    columns: output.Columns = {
-        name: name
-        for name in ("queue", "pending", "running", "delayed", "parked", "behind", "dead")
-    } | {
-        "unhandled": lambda each: sum(each.unhandled.values()),
-        "oldest s": "oldest_age",
-        "paused": "paused",
-    }
+    columns: output.Columns = [
+        *("queue", "pending", "running", "delayed", "parked", "behind", "dead"),
+        ("unhandled", lambda each: sum(each.unhandled.values())),
+        ("oldest s", "oldest_age"),
+        "paused",
+    ]
     output.show_table(await app.list_queues(), columns)
 
 
@@ -57,13 +55,13 @@ async def resume(app: Queuety, queue: str) -> None:
 @app_command
 async def workers(app: Queuety) -> None:
     """List the workers that hold a lease."""
-    columns: output.Columns = {
-        "id": "id",
-        "host": "host",
-        "pid": "pid",
-        "queues": lambda each: ", ".join(each.queues or ["(all)"]),
-        "running": lambda each: f"{each.running}/{each.concurrency}",
-        "started": "started_at",
-        "seen": "seen_at",
-    }
+    columns: output.Columns = [
+        "id",
+        "host",
+        "pid",
+        ("queues", lambda each: ", ".join(each.queues or ["(all)"])),
+        ("running", lambda each: f"{each.running}/{each.concurrency}"),
+        ("started", "started_at"),
+        ("seen", "seen_at"),
+    ]
     output.show_table(await app.list_workers(), columns)

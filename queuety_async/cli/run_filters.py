@@ -1,16 +1,12 @@
 """The options with which `runs`, `machines` and `workflows` narrow a listing."""
 
 import functools
-from collections.abc import Awaitable, Callable
-from typing import Any
 
 import click
 
-from queuety_async.cli import output
-from queuety_async.cli.commands import Function
+from queuety_async.cli.commands import stacked
 from queuety_async.cli.inputs import Moment
-from queuety_async.cli.paging import page_options, show_pages
-from queuety_async.model.records import Page
+from queuety_async.cli.paging import page_options
 
 
 def _where(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
@@ -24,38 +20,23 @@ def _where(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dic
     return where
 
 
-def listing_options(function: Function) -> Function:
-    time = functools.partial(click.option, type=Moment())
-    for add in (
-        page_options,
-        time("--entered-before", help="Only those in the same visit since before then."),
-        time("--created-before", help="Only those started before then."),
-        time("--created-after", help="A TIME has a zone, or is an age such as 2d."),
-        click.option("--key-prefix", help="Only those whose idempotency key starts so."),
-        click.option("--key", help="Only those with this idempotency key."),
-        click.option("--parent", metavar="ID", help="Only those that this run started."),
-        click.option("--version", help="Only those of this version."),
-        click.option(
-            "--where",
-            metavar="KEY=VALUE",
-            multiple=True,
-            callback=_where,
-            help="Only those with this value of an indexed key. Repeatable.",
-        ),
-        click.option("--state", help="Only those in this state, or at this step."),
-        click.option("--name", help="Only runs of this name."),
-    ):
-        function = add(function)
-    return function
-
-
-def run_columns(**own: str | Callable[[Any], object]) -> output.Columns:
-    """Commands that read a listing take its first two columns (`targets.py`)."""
-    return {"id": "id", "visit": "visit", **own, "indexed": lambda row: row.indexed or None}
-
-
-async def show_listing(
-    read: Callable[..., Awaitable[Page[Any]]], columns: output.Columns, **options: Any
-) -> None:
-    paging = {name: options.pop(name) for name in ("limit", "cursor", "everything", "only_ids")}
-    await show_pages(functools.partial(read, **options), columns, **paging)
+_time = functools.partial(click.option, type=Moment())
+listing_options = stacked(
+    click.option("--name", help="Only runs of this name."),
+    click.option("--state", help="Only those in this state, or at this step."),
+    click.option(
+        "--where",
+        metavar="KEY=VALUE",
+        multiple=True,
+        callback=_where,
+        help="Only those with this value of an indexed key. Repeatable.",
+    ),
+    click.option("--version", help="Only those of this version."),
+    click.option("--parent", metavar="ID", help="Only those that this run started."),
+    click.option("--key", help="Only those with this idempotency key."),
+    click.option("--key-prefix", help="Only those whose idempotency key starts so."),
+    _time("--created-after", help="A TIME has a zone, or is an age such as 2d."),
+    _time("--created-before", help="Only those started before then."),
+    _time("--entered-before", help="Only those in the same visit since before then."),
+    page_options,
+)

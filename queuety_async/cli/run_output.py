@@ -2,7 +2,6 @@
 
 from queuety_async.cli import output
 from queuety_async.cli.exits import Failure
-from queuety_async.cli.run_filters import run_columns
 from queuety_async.model.records import MachineRow, MachineStatus, TimelineEvent
 from queuety_async.model.run_records import RunRow, RunStatus
 from queuety_async.model.workflow_records import WorkflowState
@@ -26,23 +25,23 @@ def event_detail(event: TimelineEvent) -> str | None:
     return " ".join(part for part in parts if part) or None
 
 
-EVENT_COLUMNS: output.Columns = {
-    "id": "id",
-    "time": "created_at",
-    "event": "event",
-    "at": "state_name",
-    "attempt": "attempt",
-    "ms": "duration_ms",
-    "detail": event_detail,
-}
-ROW_COLUMNS = run_columns(
-    kind="kind",
-    name="name",
-    status="status",
-    at=active_states,
-    version="definition_version",
-    entered="entered_at",
-)
+def run_columns(place: output.Column, time: output.Column, *first: str) -> output.Columns:
+    """Commands that read a listing take its first two columns (`targets.py`)."""
+    indexed: output.Column = ("indexed", lambda row: row.indexed or None)
+    return ["id", "visit", *first, "name", "status", place, VERSION, time, indexed]
+
+
+VERSION = ("version", "definition_version")
+ROW_COLUMNS = run_columns(("at", active_states), ("entered", "entered_at"), "kind")
+EVENT_COLUMNS: output.Columns = [
+    "id",
+    ("time", "created_at"),
+    "event",
+    ("at", "state_name"),
+    "attempt",
+    ("ms", "duration_ms"),
+    ("detail", event_detail),
+]
 
 
 def show_status(status: Status) -> None:

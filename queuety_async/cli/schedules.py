@@ -16,11 +16,11 @@ def schedules() -> None:
 @code_command
 async def list_(app: Queuety) -> None:
     """List the schedules, and when each is next due."""
-    columns = {
-        "name": "name",
-        "rule": "rule",
-        "overlap": "overlap",
-        "next": "next_run_at",
-        "last started": "last_id",
-    }
+    columns: output.Columns = [
+        "name",
+        "rule",
+        "overlap",
+        ("next", "next_run_at"),
+        ("last started", "last_id"),
+    ]
     output.show_table(await app.list_schedules(), columns)

@@ -8,6 +8,7 @@ import msgspec
 
 from queuety_async.app import Queuety
 from queuety_async.cli.inputs import is_source, read_source
+from queuety_async.kernel.runs.run import Run
 from queuety_async.model import checks, ids
 from queuety_async.model.enums import RunKind
 from queuety_async.model.errors import InvalidValue, NotFound
@@ -27,7 +28,7 @@ class _Listing(msgspec.Struct):
     items: list[_Row | str]
 
 
-def _is_id(word: str) -> bool:
+def is_id(word: str) -> bool:
     return ids.shard_of(word) is not None
 
 
@@ -42,11 +43,11 @@ def _parse(text: str) -> Targets:
         if words[:2] == ["ID", "VISIT"]:
             continue
         # A row goes by its own shape, so that its visit survives a grep that drops the heading.
-        if _is_id(words[0]) and words[1:] and words[1].isdecimal():
+        if is_id(words[0]) and words[1:] and words[1].isdecimal():
             found[words[0]] = int(words[1])
         else:
             # A key may have spaces, so it has a line to itself.
-            found |= dict.fromkeys(words if all(map(_is_id, words)) else [line])
+            found |= dict.fromkeys(words if all(map(is_id, words)) else [line])
     return found
 
 
@@ -63,12 +64,17 @@ def read_targets(words: Sequence[str]) -> Targets:
     return found
 
 
-async def resolve(app: Queuety, word: str) -> str:
-    """The id of the run that an id, an idempotency key or NAME:KEY stands for."""
-    if _is_id(word):
-        return word
+def kind_of_group() -> RunKind | None:
+    """Under `machines` or `workflows`, a run of the other kind is unknown."""
     group = click.get_current_context().parent
-    kind = _KIND_OF_GROUP.get(group.command.name if group else None)
+    return _KIND_OF_GROUP.get(group.command.name if group else None)
+
+
+async def resolve(app: Queuety, word: str) -> Run:
+    """The run that an id, an idempotency key or NAME:KEY stands for."""
+    kind = kind_of_group()
+    if is_id(word):
+        return app.get_run(word, kind=kind)
     rows = await app.list_runs(kind, key=word)
     name, _, key = word.partition(":")
     if name and key and not rows:
@@ -78,4 +84,4 @@ async def resolve(app: Queuety, word: str) -> str:
     if len(rows) > 1:
         owners = checks.listed(f"{row.name}:{row.idempotency_key}" for row in rows)
         raise InvalidValue(f"several runs have that key. Give an id, or one of: {owners}.")
-    return rows[0].id
+    return app.get_run(rows[0].id, kind=kind)

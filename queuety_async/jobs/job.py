@@ -102,7 +102,7 @@ class Job(Immutable, Generic[Parameters, Result]):
         return self._handler.encode_arguments(args, kwargs)
 
     async def enqueue(
-        self, *args: Parameters.args, **kwargs: Parameters.kwargs
+        self, /, *args: Parameters.args, **kwargs: Parameters.kwargs
     ) -> JobHandle[Result]:
         """Store one call of the job. The arguments are checked against its annotations."""
         arguments = self._encode(args, kwargs)

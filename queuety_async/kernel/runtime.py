@@ -142,3 +142,8 @@ class HasRuntime(Protocol):
 def runtime_of(owner: HasRuntime) -> Runtime:
     """For the library's own upper layers."""
     return owner._runtime
+
+
+def plan_of(builder: Startable, state: Any, idempotency_key: str | None) -> Start:
+    """For the library's own upper layers: what `dispatch` would send."""
+    return builder._plan(state, idempotency_key)

@@ -2,7 +2,7 @@
 
 import asyncio
 import copy
-from collections import Counter as Tally
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from time import perf_counter
 from typing import Any
@@ -13,12 +13,12 @@ from prometheus_client import generate_latest as _generate
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from queuety_async import lookups
 from queuety_async.app import Queuety
 from queuety_async.kernel.handlers.context import Context
 from queuety_async.kernel.runtime import runtime_of
 from queuety_async.model.errors import QueuetyError, RetryAfter
 from queuety_async.model.job_records import BudgetUsage, QueueStats
-from queuety_async.model.records import LeafCount, MachineCount
 from queuety_async.model.run_records import ArchiveInfo
 from queuety_async.telemetry import multiprocess
 
@@ -39,11 +39,14 @@ _NAMESPACE_WIDE = (
 
 
 def _gauge(name: str, summary: str, labels: Sequence[str], rows: Iterable[Sequence[Any]]) -> Metric:
-    """Each row is the labels' values and then the figure, which is left out if it is None."""
-    family = GaugeMetricFamily(f"queuety_{name}", summary, labels=labels)
+    """Each row is the labels' values and then a figure, or None. Rows with equal labels add up."""
+    totals = defaultdict[tuple[str, ...], float](float)
     for *values, figure in rows:
         if figure is not None:
-            family.add_metric([str(value) for value in values], figure)
+            totals[tuple(map(str, values))] += figure
+    family = GaugeMetricFamily(f"queuety_{name}", summary, labels=labels)
+    for own_labels, total in totals.items():
+        family.add_metric(own_labels, total)
     return family
 
 
@@ -85,25 +88,15 @@ def _archive_gauges(info: ArchiveInfo) -> Iterator[Metric]:
         yield _gauge(f"archive_{name}", summary, [], [[int(figure)]] if info.location else [])
 
 
-def _machine_gauge(counts: Sequence[MachineCount]) -> Metric:
-    totals = Tally[tuple[str, str, str]]()
-    for each in counts:
-        totals[each.name, each.current_state, each.status] += each.count
-    rows = [(*labels, total) for labels, total in totals.items()]
-    return _gauge("machines", "Stored machines.", ["name", "state", "status"], rows)
-
-
-def _leaf_gauge(counts: Sequence[LeafCount]) -> Metric:
-    totals = Tally[tuple[str, str]]()
-    for each in counts:
-        totals[each.name, each.state] += each.count
-    rows = [(*labels, total) for labels, total in totals.items()]
-    return _gauge("machine_leaves", "Live machines in each leaf state.", ["name", "state"], rows)
-
-
-def _workflow_gauge(counts: Mapping[str, Mapping[Any, int]]) -> Metric:
-    rows = [(name, *each) for name in counts for each in counts[name].items()]
-    return _gauge("workflows", "Stored runs of workflows.", ["name", "status"], rows)
+async def _run_gauges(app: Queuety) -> list[Metric]:
+    machines = [(c.name, c.current_state, c.status, c.count) for c in await app.machine_counts()]
+    leaves = [(c.name, c.state, c.count) for c in await app.leaf_counts()]
+    workflows = [(c.name, c.status, c.count) for c in await lookups.workflow_counts(app)]
+    return [
+        _gauge("machines", "Stored machines.", ["name", "state", "status"], machines),
+        _gauge("machine_leaves", "Live machines in each leaf state.", ["name", "state"], leaves),
+        _gauge("workflows", "Stored runs of workflows.", ["name", "status"], workflows),
+    ]
 
 
 class _Families(Collector):
@@ -169,9 +162,7 @@ class Metrics:
             *_queue_gauges(await app.list_queues()),
             *_budget_gauges(await app.list_budgets()),
             *_archive_gauges(await app.archive_info()),
-            _machine_gauge(await app.machine_counts()),
-            _leaf_gauge(await app.leaf_counts()),
-            _workflow_gauge(await app.workflow_counts()),
+            *await _run_gauges(app),
             _gauge("workers", "Workers that hold a lease.", [], [[len(await app.list_workers())]]),
         ]
 

@@ -4,10 +4,10 @@ from typing import Any
 
 import pytest
 
+from queuety_async.testing.harness import harness
+
 
 @pytest.fixture
 def queuety_harness() -> Any:
     """`harness`, for `async with queuety_harness(app) as h` under any async test runner."""
-    from queuety_async.testing.harness import harness
-
     return harness

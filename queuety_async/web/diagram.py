@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from queuety_async.model.diagram import edges
 from queuety_async.model.table import Definition, State, targets_of
+from queuety_async.web.formats import brief
 from queuety_async.web.journey import Journey, Move
 from queuety_async.web.layout import Box, Link, Size, arrange
 
@@ -141,14 +142,10 @@ def _labels(definition: Definition) -> dict[Move, tuple[str, ...]]:
     return dict(labels)
 
 
-def _short(text: str) -> str:
-    return text if len(text) <= _LONGEST else text[: _LONGEST - 1] + "…"
-
-
 def _shown(lines: list[str]) -> list[str]:
     if len(lines) > _MOST_LINES:
         lines = [*lines[: _MOST_LINES - 1], f"and {len(lines) - _MOST_LINES + 1} more"]
-    return [_short(line) for line in lines if line]
+    return [brief(line, _LONGEST) for line in lines if line]
 
 
 def _columns(lines: list[str]) -> int:
@@ -163,7 +160,7 @@ def _picture(
 ) -> Picture:
     labels = {move: list(lines) for move, lines in moves}
     number = {state.name: place for place, state in enumerate(states)}
-    titles = [_short(state.name or "any state") for state in states]
+    titles = [brief(state.name or "any state", _LONGEST) for state in states]
     captions = [
         _shown(
             [state.caption] + [f"↻ {label}" for label in labels.get((state.name, state.name), ())]

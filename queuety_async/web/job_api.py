@@ -5,14 +5,11 @@ from typing import Any
 
 import msgspec
 from msgspec import UNSET, UnsetType
-from msgspec.structs import asdict
 
-from queuety_async import JobInfo, JobNotFound, NotFound
+from queuety_async import JobInfo, Queuety, lookups
 from queuety_async.kernel.partly import Partly
-from queuety_async.model import checks
 from queuety_async.web.messages import Reply, Request, Strict, as_json
 from queuety_async.web.routing import Routes
-from queuety_async.web.run_api import paged
 
 routes = Routes()
 
@@ -75,113 +72,47 @@ class Window(msgspec.Struct):
 
 @routes.on("POST", "/api/jobs")
 async def enqueue(request: Request) -> Reply:
-    asked = asdict(request.json(Enqueue))
-    name, arguments = asked.pop("name"), asked.pop("arguments")
-    job = request.app.job_named(name)
-    if job is None:
-        raise NotFound(f"this app declares no job {checks.shown(name)}.")
-    options = {option: value for option, value in asked.items() if value is not None}
-    (handle,) = await job.with_options(**options).enqueue_many([arguments])
+    options = request.arguments(Enqueue)
+    name, arguments = options.pop("name"), options.pop("arguments")
+    handle = await lookups.job(request.app, name, options).enqueue(**arguments)
     return as_json({"id": handle.id}, 201)
-
-
-@routes.on("GET", "/api/jobs")
-async def list_jobs(request: Request) -> Any:
-    return paged(await request.app.list_jobs(**asdict(request.options(JobListing))))
 
 
 @routes.on("GET", "/api/jobs/{job_id}")
 async def job_status(request: Request, job_id: str) -> JobInfo:
-    info = await request.app.job_status(job_id)
-    if info is None:
-        raise JobNotFound(job_id[:100])
-    return info
-
-
-@routes.on("POST", "/api/jobs/{job_id}/cancel")
-async def cancel_job(request: Request, job_id: str) -> None:
-    await request.app.cancel_job(job_id)
-
-
-@routes.on("POST", "/api/jobs/{job_id}/retry")
-async def retry_job(request: Request, job_id: str) -> None:
-    await request.app.retry_job(job_id)
-
-
-@routes.on("DELETE", "/api/jobs/{job_id}")
-async def purge_job(request: Request, job_id: str) -> None:
-    await request.app.purge_job(job_id)
-
-
-@routes.on("GET", "/api/dead-letters")
-async def dead_letters(request: Request) -> Any:
-    return paged(await request.app.dead_letters(**asdict(request.options(DeadListing))))
-
-
-@routes.on("GET", "/api/dead-letters/counts")
-async def dead_letter_counts(request: Request) -> Any:
-    return {"items": await request.app.dead_letter_counts(**asdict(request.options(DeadFilter)))}
+    return await request.app.get_job(job_id).info()
 
 
 @routes.on("POST", "/api/dead-letters/retry")
 async def retry_dead_letters(request: Request) -> Any:
-    return {"count": await request.app.retry_dead_letters(**asdict(request.json(DeadFilter)))}
+    return {"count": await request.app.retry_dead_letters(**request.arguments(DeadFilter))}
 
 
 @routes.on("POST", "/api/dead-letters/purge")
 async def purge_dead_letters(request: Request) -> Any:
-    return {"count": await request.app.purge_dead_letters(**asdict(request.json(Purge)))}
-
-
-@routes.on("GET", "/api/queues")
-async def list_queues(request: Request) -> Any:
-    return {"items": await request.app.list_queues()}
-
-
-@routes.on("GET", "/api/queues/{queue:path}")
-async def queue_stats(request: Request, queue: str) -> Any:
-    return await request.app.queue_stats(queue)
-
-
-@routes.on("POST", "/api/queues/{queue:path}/pause")
-async def pause_queue(request: Request, queue: str) -> None:
-    await request.app.pause_queue(queue)
-
-
-@routes.on("POST", "/api/queues/{queue:path}/resume")
-async def resume_queue(request: Request, queue: str) -> None:
-    await request.app.resume_queue(queue)
-
-
-@routes.on("GET", "/api/budgets")
-async def list_budgets(request: Request) -> Any:
-    return {"items": await request.app.list_budgets(**asdict(request.options(BudgetListing)))}
+    return {"count": await request.app.purge_dead_letters(**request.arguments(Purge))}
 
 
 @routes.on("POST", "/api/budgets")
 async def set_budget(request: Request) -> Any:
-    asked = request.json(Limits)
-    await request.app.set_budget(**asdict(asked))
+    asked = request.arguments(Limits)
+    await request.app.set_budget(**asked)
     with Partly(done=True):
-        return await request.app.budget_usage(group=asked.group, queue=asked.queue)
+        return await request.app.budget_usage(group=asked["group"], queue=asked["queue"])
 
 
-@routes.on("DELETE", "/api/budgets")
-async def delete_budget(request: Request) -> None:
-    asked = request.options(Budget)
-    await request.app.delete_budget(group=asked.group, queue=asked.queue)
-
-
-@routes.on("GET", "/api/workers")
-async def list_workers(request: Request) -> Any:
-    return {"items": await request.app.list_workers()}
-
-
-@routes.on("GET", "/api/schedules")
-async def list_schedules(request: Request) -> Any:
-    return {"items": await request.app.list_schedules()}
-
-
-@routes.on("GET", "/api/handlers")
-async def handler_stats(request: Request) -> Any:
-    return {"items": await request.app.handler_stats(request.options(Window).minutes)}
+routes.forward("GET", "/api/jobs", Queuety.list_jobs, JobListing)
+routes.forward("POST", "/api/jobs/{job_id}/cancel", Queuety.cancel_job)
+routes.forward("POST", "/api/jobs/{job_id}/retry", Queuety.retry_job)
+routes.forward("DELETE", "/api/jobs/{job_id}", Queuety.purge_job)
+routes.forward("GET", "/api/dead-letters", Queuety.dead_letters, DeadListing)
+routes.forward("GET", "/api/dead-letters/counts", Queuety.dead_letter_counts, DeadFilter)
+routes.forward("GET", "/api/queues", Queuety.list_queues)
+routes.forward("GET", "/api/queues/{queue:path}", Queuety.queue_stats)
+routes.forward("POST", "/api/queues/{queue:path}/pause", Queuety.pause_queue)
+routes.forward("POST", "/api/queues/{queue:path}/resume", Queuety.resume_queue)
+routes.forward("GET", "/api/budgets", Queuety.list_budgets, BudgetListing)
+routes.forward("DELETE", "/api/budgets", Queuety.delete_budget, Budget)
+routes.forward("GET", "/api/workers", Queuety.list_workers)
+routes.forward("GET", "/api/schedules", Queuety.list_schedules)
+routes.forward("GET", "/api/handlers", Queuety.handler_stats, Window)

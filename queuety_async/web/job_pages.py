@@ -9,7 +9,7 @@ from queuety_async.jobs import listing
 from queuety_async.jobs.filters import JobFilter
 from queuety_async.kernel.runtime import runtime_of
 from queuety_async.model import checks, limits
-from queuety_async.web.job_api import DeadFilter, DeadListing, JobListing, job_status
+from queuety_async.web.job_api import DeadFilter, DeadListing, JobListing
 from queuety_async.web.messages import Reply, Request
 from queuety_async.web.rendering import page
 from queuety_async.web.routing import Routes
@@ -58,7 +58,8 @@ async def jobs(request: Request) -> Reply:
 
 @routes.on("GET", "/jobs/{job_id}")
 async def job(request: Request, job_id: str) -> Reply:
-    found, workers = await asyncio.gather(job_status(request, job_id), request.app.list_workers())
+    app = request.app
+    found, workers = await asyncio.gather(app.get_job(job_id).info(), app.list_workers())
     return page(request, "job.html", job=found, workers=workers)
 
 

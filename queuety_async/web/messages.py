@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from queuety_async import InvalidValue, Queuety
+from queuety_async import InvalidValue, Page, Queuety
 from queuety_async.model.codec import exact_float
 
 Shape = TypeVar("Shape")
@@ -47,6 +47,11 @@ class Request:
         except msgspec.ValidationError as error:
             raise InvalidValue(f"the query string does not fit: {error}.") from None
 
+    def arguments(self, shape: type[msgspec.Struct]) -> dict[str, Any]:
+        """For a call: those in the body of a POST, and otherwise those in the query string."""
+        read = self.json if self.method == "POST" else self.options
+        return msgspec.structs.asdict(read(shape))
+
     def json(self, shape: type[Shape]) -> Shape:
         try:
             return msgspec.json.Decoder(shape, float_hook=exact_float).decode(self.body or b"{}")
@@ -72,6 +77,17 @@ Endpoint = Callable[..., Awaitable[Any]]
 
 def as_json(value: Any, status: int = 200) -> Reply:
     return Reply(msgspec.json.encode(value), status, {"content-type": "application/json"})
+
+
+def to_reply(result: Any) -> Reply:
+    """From what an endpoint gave."""
+    if isinstance(result, Reply):
+        return result
+    if isinstance(result, Page):
+        return as_json({"items": list(result), "cursor": result.cursor})
+    if isinstance(result, list):
+        return as_json({"items": result})
+    return Reply(status=204) if result is None else as_json(result)
 
 
 def redirect(location: str) -> Reply:

@@ -4,15 +4,20 @@ from typing import Any
 
 from queuety_async import Run, TimelineEvent
 from queuety_async.kernel.runs.history import History
+from queuety_async.kernel.runtime import runtime_of
 from queuety_async.model.replay import Replay
 from queuety_async.model.tree import Tree
+
+
+async def replayed(run: Run, event_id: int) -> Replay:
+    return await (await History.open(runtime_of(run), run.id, event_id)).replayed()
 
 
 async def chart_at(run: Run, event_id: int) -> Replay | None:
     """The run after that event, if it is a chart. No other kind pays for a replay."""
     if not (await run.definition()).is_chart:
         return None
-    past = await (await History.open(run._runtime, run.id, event_id)).replayed()
+    past = await replayed(run, event_id)
     return past if past.chart else None
 
 

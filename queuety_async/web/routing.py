@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import msgspec
 from starlette.routing import compile_path
 
-from queuety_async.web.messages import Endpoint, HttpError
+from queuety_async.web.messages import Endpoint, HttpError, Request
 
 
 class Route(NamedTuple):
@@ -17,14 +18,24 @@ class Route(NamedTuple):
 
 
 class Routes(list[Route]):
-    def on(self, method: str, *paths: str) -> Callable[[Endpoint], Endpoint]:
-        """The endpoint gets the request and the path's fields, and gives a `Reply` or JSON."""
+    def on(self, method: str, path: str) -> Callable[[Endpoint], Endpoint]:
+        """The endpoint gets the request and the path's fields. See `to_reply` for its result."""
 
         def add(endpoint: Endpoint) -> Endpoint:
-            self.extend(Route(method, path, compile_path(path)[0], endpoint) for path in paths)
+            self.append(Route(method, path, compile_path(path)[0], endpoint))
             return endpoint
 
         return add
+
+    def forward(
+        self, method: str, path: str, call: Endpoint, shape: type[msgspec.Struct] | None = None
+    ) -> None:
+        """Route to a method of the app. It gets the path's fields, and then those of `shape`."""
+
+        @self.on(method, path)
+        async def endpoint(request: Request, **fields: str) -> Any:
+            arguments = request.arguments(shape) if shape else {}
+            return await call(request.app, *fields.values(), **arguments)
 
 
 def find(routes: Iterable[Route], method: str, path: str) -> tuple[Endpoint, dict[str, str]]:

@@ -6,16 +6,16 @@ from typing import Annotated, Any
 
 import msgspec
 
-from queuety_async import InvalidValue, NotFound, Outcome, Page, Run, RunNotFound
+from queuety_async import InvalidValue, NotFound, Outcome, Queuety, Run, lookups
 from queuety_async.kernel.runs import sending
-from queuety_async.kernel.runtime import runtime_of
+from queuety_async.kernel.runtime import plan_of, runtime_of
 from queuety_async.model import checks
 from queuety_async.model.enums import RunKind
 from queuety_async.store.operations.messages import Exists
 from queuety_async.web import streams
 from queuety_async.web.messages import Endpoint, Reply, Request, Strict, as_json
 from queuety_async.web.routing import Routes
-from queuety_async.web.runs import KINDS, list_runs
+from queuety_async.web.runs import KINDS, filters_of
 from queuety_async.web.unwanted_signals import why_unwanted
 
 routes = Routes()
@@ -54,15 +54,14 @@ class Fork(Control):
     at_event: int | None = None
 
 
-class Visit(msgspec.Struct):
-    if_visit: int | None = None
-
-
 class Deletion(Control):
     cascade: bool = False
 
 
-class DeletionQuery(Visit):
+class ControlQuery(msgspec.Struct):
+    """A DELETE has no body in many clients, so the query can give these too."""
+
+    if_visit: int | None = None
     cascade: bool = False
 
 
@@ -85,10 +84,6 @@ class Paging(msgspec.Struct):
     cursor: str | None = None
 
 
-def paged(page: Page[Any]) -> dict[str, Any]:
-    return {"items": list(page), "cursor": page.cursor}
-
-
 def on_run(
     method: str, suffix: str, *kinds: RunKind | None, table: Routes = routes, base: str = "/api"
 ) -> Callable[[Endpoint], Endpoint]:
@@ -109,19 +104,17 @@ def on_run(
 
 
 async def _list(kind: RunKind | None, request: Request) -> Any:
-    return paged(await list_runs(request, kind))
+    app, asked = request.app, filters_of(request)
+    if kind is None:
+        return await app.list_runs(**asked)
+    del asked["kind"]
+    return await (app.list_machines if kind == "machine" else app.list_workflows)(**asked)
 
 
 async def _start(kind: str, request: Request) -> Reply:
     asked = request.json(Start)
-    known = {n: b for n, b in request.app.registered.items() if b.build().kind == kind}
-    if asked.name not in known:
-        raise NotFound(
-            f"no {kind} is registered as {checks.shown(asked.name)}; app.register(builder) makes "
-            f"one startable.{checks.near_match(asked.name[:200], known)}"
-        )
-    builder = known[asked.name]
-    plan = builder._plan(asked.state, asked.idempotency_key)
+    builder = lookups.builder(request.app, asked.name, kind)
+    plan = plan_of(builder, asked.state, asked.idempotency_key)
     run_id, reply = await sending.start(runtime_of(request.app), builder.build(), plan)
     if isinstance(reply, Exists):
         warning = f"Nothing was started: a run of {asked.name!r} already has that key."
@@ -130,11 +123,14 @@ async def _start(kind: str, request: Request) -> Reply:
 
 
 async def _control(call: Callable[..., Awaitable[None]], request: Request, run: Run) -> None:
-    """A DELETE has no body in many clients, so the query can give the visit too."""
-    if_visit = request.json(Control).if_visit
-    await call(run, if_visit=request.options(Visit).if_visit if if_visit is None else if_visit)
+    asked, in_query = request.json(Control), request.options(ControlQuery)
+    await call(run, if_visit=in_query.if_visit if asked.if_visit is None else asked.if_visit)
 
 
+routes.forward("GET", "/api/machine-counts", Queuety.machine_counts)
+routes.forward("GET", "/api/workflow-counts", lookups.workflow_counts)
+routes.forward("GET", "/api/undelivered", Queuety.undelivered_events, Paging)
+routes.forward("DELETE", "/api/undelivered/{undelivered_id}", Queuety.discard_undelivered)
 routes.on("GET", "/api/runs")(partial(_list, None))
 for _kind in KINDS:
     routes.on("GET", f"/api/{_kind}s")(partial(_list, _kind))
@@ -145,30 +141,14 @@ for _call in (Run.cancel, Run.pause, Run.resume, Run.retry):
 
 @on_run("DELETE", "")
 async def delete(request: Request, run: Run) -> None:
-    asked = request.json(Deletion)
-    in_query = request.options(DeletionQuery)
+    asked, in_query = request.json(Deletion), request.options(ControlQuery)
     if_visit = in_query.if_visit if asked.if_visit is None else asked.if_visit
     await run.delete(cascade=asked.cascade or in_query.cascade, if_visit=if_visit)
 
 
-@routes.on("GET", "/api/machine-counts")
-async def machine_counts(request: Request) -> Any:
-    return {"items": await request.app.machine_counts()}
-
-
-@routes.on("GET", "/api/workflow-counts")
-async def workflow_counts(request: Request) -> Any:
-    counts = await request.app.workflow_counts()
-    rows = ((name, *pair) for name, sizes in counts.items() for pair in sizes.items())
-    return {"items": [dict(zip(("name", "status", "count"), row, strict=True)) for row in rows]}
-
-
 @on_run("POST", "/events", None, "machine")
 async def send_event(request: Request, run: Run) -> Any:
-    asked = request.json(Event)
-    return await run.send(
-        asked.event, asked.payload, event_id=asked.event_id, if_visit=asked.if_visit
-    )
+    return await run.send(**request.arguments(Event))
 
 
 @on_run("POST", "/signals", "workflow")
@@ -213,23 +193,17 @@ async def status(request: Request, run: Run) -> Any:
 
 @on_run("GET", "", *KINDS)
 async def status_of_kind(request: Request, run: Run) -> Any:
-    app = request.app
-    found = await (app.machine_status if run.kind == "machine" else app.workflow_status)(run.id)
-    if found is None:
-        raise RunNotFound(run.id, f"no {run.kind} has the id {run.id[:100]!r}.")
-    return found
+    return await lookups.status_of_kind(request.app, run)
 
 
 @on_run("GET", "/children")
 async def children(request: Request, run: Run) -> Any:
-    asked = request.options(Paging)
-    return paged(await run.children(asked.limit, cursor=asked.cursor))
+    return await run.children(**request.arguments(Paging))
 
 
 @on_run("GET", "/timeline")
 async def timeline(request: Request, run: Run) -> Any:
-    asked = request.options(Reading)
-    return {"items": await run.timeline(asked.limit, asked.offset, with_state=asked.with_state)}
+    return await run.timeline(**request.arguments(Reading))
 
 
 @on_run("GET", "/trace")
@@ -250,7 +224,7 @@ async def definition(request: Request, run: Run) -> Any:
 
 @on_run("GET", "/artifacts")
 async def artifacts(request: Request, run: Run) -> Any:
-    return {"items": await run.artifacts()}
+    return await run.artifacts()
 
 
 @on_run("GET", "/artifacts/{key:path}")
@@ -269,16 +243,4 @@ async def stream(request: Request, run: Run) -> Reply:
 
 @on_run("POST", "/fork")
 async def fork(request: Request, run: Run) -> Reply:
-    asked = request.json(Fork)
-    return as_json({"id": await run.fork(asked.at_event, if_visit=asked.if_visit)}, 201)
-
-
-@routes.on("GET", "/api/undelivered")
-async def undelivered(request: Request) -> Any:
-    asked = request.options(Paging)
-    return paged(await request.app.undelivered_events(asked.limit, cursor=asked.cursor))
-
-
-@routes.on("DELETE", "/api/undelivered/{undelivered_id}")
-async def discard_undelivered(request: Request, undelivered_id: str) -> Any:
-    return await request.app.discard_undelivered(undelivered_id)
+    return as_json({"id": await run.fork(**request.arguments(Fork))}, 201)

@@ -6,14 +6,7 @@ from collections import Counter
 from functools import partial
 from typing import Any
 
-from queuety_async import (
-    InvalidValue,
-    LimitExceeded,
-    NotFound,
-    Page,
-    Queuety,
-    RunRow,
-)
+from queuety_async import InvalidValue, LimitExceeded, NotFound, Page, Queuety, RunRow, lookups
 from queuety_async.kernel.runs import listing
 from queuety_async.kernel.runtime import runtime_of
 from queuety_async.model.enums import RunKind
@@ -78,7 +71,7 @@ async def _runs(kind: RunKind | None, request: Request) -> Reply:
     choices = await _choices(app, kind, asked)
     if filters.keys() - _COUNTED:
         choices["sizes"] = None
-    startable = [name for name, each in app.registered.items() if each.build().kind == kind]
+    startable = list(lookups.builders(app, kind)) if kind else []
     values = {"filters": filters, "mistake": mistake, "startable": startable}
     reply = page(request, "runs.html", kind=kind, rows=rows, asked=asked, **values, **choices)
     reply.status = 422 if mistake else 200

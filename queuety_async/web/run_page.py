@@ -8,13 +8,12 @@ import anyio
 import msgspec
 
 from queuety_async import Chunk, NotFound, Run, TimelineEvent
-from queuety_async.kernel.runs.history import History
-from queuety_async.kernel.runtime import runtime_of
 from queuety_async.model.enums import ENDED
 from queuety_async.web import diagram, run_api, streamed
 from queuety_async.web.difference import changes, excerpts
 from queuety_async.web.journey import follow, follow_chart
 from queuety_async.web.messages import Reply, Request
+from queuety_async.web.position import replayed
 from queuety_async.web.rendering import page
 from queuety_async.web.routing import Routes
 from queuety_async.web.run_summary import summarise
@@ -73,13 +72,6 @@ async def _state_before(run: Run, event: TimelineEvent) -> dict[str, Any]:
     return event.state_before or {}
 
 
-async def _active_at(request: Request, event: TimelineEvent) -> dict[str, int]:
-    """The states of a chart that are active after an event, with their visits."""
-    history = await History.open(runtime_of(request.app), event.machine_id, event.id)
-    past = await history.replayed()
-    return past.chart.visits if past.chart else {past.state_name: past.visit}
-
-
 @run_api.on_run("GET", "", *KINDS, table=routes, base="")
 async def run_page(request: Request, run: Run) -> Reply:
     pinned = request.options(Place).at
@@ -102,7 +94,8 @@ async def run_page(request: Request, run: Run) -> Reply:
     earlier = [event for event in window if event.id <= at]
     visits = {selected.visit: selected.state_name}
     if definition.is_chart:
-        active = await _active_at(request, selected)
+        past = await replayed(run, selected.id)
+        active = past.chart.visits if past.chart else {past.state_name: past.visit}
         journey = follow_chart(earlier or [selected], definition, list(active))
         if not (pinned and selected.attempt):
             acting = {state.name for state in definition.states if state.action}

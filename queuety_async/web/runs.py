@@ -1,12 +1,12 @@
 """What the routes for `/runs`, `/machines` and `/workflows` share."""
 
-from collections.abc import Awaitable, Mapping
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
 import msgspec
 
-from queuety_async import InvalidValue, MachineRow, Page, RunRow, WorkflowRow
+from queuety_async import InvalidValue
 from queuety_async.model import checks
 from queuety_async.model.enums import RunKind
 from queuety_async.web.messages import Request
@@ -44,14 +44,4 @@ def _where(query: Mapping[str, str]) -> dict[str, str]:
 
 def filters_of(request: Request) -> dict[str, Any]:
     """The arguments of `list_runs`."""
-    return msgspec.structs.asdict(request.options(Listing)) | {"where": _where(request.query)}
-
-
-def list_runs(
-    request: Request, kind: RunKind | None
-) -> Awaitable[Page[RunRow] | Page[MachineRow] | Page[WorkflowRow]]:
-    app, asked = request.app, filters_of(request)
-    if kind is None:
-        return app.list_runs(**asked)
-    del asked["kind"]
-    return app.list_machines(**asked) if kind == "machine" else app.list_workflows(**asked)
+    return request.arguments(Listing) | {"where": _where(request.query)}

@@ -20,7 +20,7 @@ from queuety_async.web import (
     run_lists,
     run_page,
 )
-from queuety_async.web.messages import HttpError, Reply, Request, as_json
+from queuety_async.web.messages import HttpError, Reply, Request, to_reply
 
 Native = TypeVar("Native")
 
@@ -90,10 +90,7 @@ class Site:
             request.body = await self._read(request, body)
         answer = endpoint(request, **fields)
         is_page = not request.path.startswith("/api/")
-        result = await (outage.unless_away(request.app, answer) if is_page else answer)
-        if isinstance(result, Reply):
-            return result
-        return Reply(status=204) if result is None else as_json(result)
+        return to_reply(await (outage.unless_away(request.app, answer) if is_page else answer))
 
     async def _read(self, request: Request, parts: AsyncIterable[bytes]) -> bytes:
         body = bytearray()

@@ -1,6 +1,7 @@
 """A run as server-sent events. Each frame's id is a cursor, so a reader resumes exactly."""
 
 import itertools
+import re
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import aclosing
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
@@ -8,15 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 import anyio
 import msgspec
 
-from queuety_async import (
-    Chunk,
-    InvalidCursor,
-    InvalidValue,
-    Queuety,
-    Run,
-    RunNotFound,
-    StoreError,
-)
+from queuety_async import Chunk, InvalidCursor, InvalidValue, Queuety, Run, RunNotFound, StoreError
 from queuety_async.model import checks
 from queuety_async.model.enums import ENDED
 from queuety_async.model.logs import log
@@ -28,6 +21,7 @@ Detail: TypeAlias = Literal["names", "events", "state"]
 
 _TICK_SECONDS, _TICKS_PER_KEEP_ALIVE = 0.5, 30
 _EVENTS_BACK = 20
+_CURSOR = re.compile(r"[0-9]{1,15}(\.[0-9]{1,15})?")
 _RETRY = b"retry: 1000\n\n"
 _HEADERS = {
     "content-type": "text/event-stream",
@@ -55,10 +49,7 @@ async def open_stream(run: Run, start: Start, detail: Detail) -> Reply:
         # An EventSource gives up for good on a 503, but comes back after an empty stream.
         log.warning("stream_interrupted", run_id=run.id, error=str(error))
         return Reply(_RETRY, headers=dict(_HEADERS))
-    event_id, _, chunk = (after or "0").partition(".")
-    numbers = [event_id, chunk] if "." in (after or "") else [event_id]
-    well_formed = all(n.isascii() and n.isdigit() and len(n) < 16 for n in numbers)
-    if not well_formed or int(event_id) > int(status.cursor):
+    if not _CURSOR.fullmatch(after or "0") or _event_id(after) > int(status.cursor):
         raise InvalidCursor(f"{checks.shown(after)} is not the id of an event of this stream.")
     if status.status in ENDED and start == Start(status.cursor):
         # The one reply after which an EventSource stops reconnecting.

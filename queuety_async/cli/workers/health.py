@@ -75,9 +75,8 @@ class Board:
         latest = dict.fromkeys(range(self._count), missing) | self._latest
         for slot, (posted_at, report) in sorted(latest.items()):
             found = [] if only_stuck else report.problems
-            if (
-                silent := time.monotonic() - posted_at
-            ) > self._longest_silence and report.is_watched:
+            silent = time.monotonic() - posted_at
+            if report.is_watched and silent > self._longest_silence:
                 found = [f"the event loop has been blocked for {silent:.0f} s"]
             prefix = f"process {slot}: " if len(latest) > 1 else ""
             problems += [prefix + problem for problem in found]
