@@ -3,6 +3,7 @@
 import asyncio
 from itertools import islice
 from typing import Any
+from urllib.parse import urlencode
 
 import anyio
 import msgspec
@@ -12,7 +13,7 @@ from queuety_async.model.enums import ENDED
 from queuety_async.web import diagram, run_api, streamed
 from queuety_async.web.difference import changes, excerpts
 from queuety_async.web.journey import follow, follow_chart
-from queuety_async.web.messages import Reply, Request
+from queuety_async.web.messages import Reply, Request, redirect
 from queuety_async.web.position import replayed
 from queuety_async.web.rendering import page
 from queuety_async.web.routing import Routes
@@ -143,6 +144,13 @@ async def run_page(request: Request, run: Run) -> Reply:
         taken=taken,
         line=diagram.LINE,
     )
+
+
+@run_api.on_run("GET", "", None, table=routes, base="")
+async def to_page_of_kind(request: Request, run: Run) -> Reply:
+    """For a link from someone who has only the id."""
+    page_of_kind = f"../{(await run.definition()).kind}s/{run.id}"
+    return redirect(f"{page_of_kind}?{urlencode(request.query)}".rstrip("?"))
 
 
 @run_api.on_run("GET", "/artifact", *KINDS, table=routes, base="")

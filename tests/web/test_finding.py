@@ -36,3 +36,11 @@ async def test_the_debugger_keeps_a_filter_in_its_links_and_shows_a_mistake(clie
     assert (one in page, other in page, "where.n=1" in page) == (True, False, True)
     page = await client.get("machines", params={"name": "review", "state": "idel"})
     assert "Did you mean" in page.text
+
+
+async def test_the_address_of_a_run_leads_to_the_page_of_its_kind(client, review, report):
+    for builder, kind, query in ((review, "machines", ""), (report, "workflows", "?at=1")):
+        run_id = await builder.dispatch()
+        reply = await client.get(f"runs/{run_id}{query}", follow_redirects=True)
+        assert (reply.status_code, reply.url) == (200, f"{client.base_url}{kind}/{run_id}{query}")
+    assert (await client.get("runs/00-" + "0" * 24)).status_code == 404
