@@ -43,5 +43,6 @@ def _where(query: Mapping[str, str]) -> dict[str, str]:
 
 
 def filters_of(request: Request) -> dict[str, Any]:
-    """The arguments of `list_runs`."""
-    return request.arguments(Listing) | {"where": _where(request.query)}
+    """The arguments of `list_runs`. One that says whose runs is kept if empty, and so refused."""
+    whose = {name: request.query.get(name) for name in ("key", "key_prefix", "parent")}
+    return request.arguments(Listing) | whose | {"where": _where(request.query)}

@@ -23,6 +23,9 @@ async def test_a_list_takes_each_filter(client, review, report, path):
         ({"where.m": 1}, "where has 'm'"),
         ({"where[n]": 1}, "write where.KEY=VALUE"),
         ({"where.n": "x" * 300}, "at most 256 bytes"),
+        ({"key": ""}, "key must be a non-empty string"),
+        ({"key_prefix": ""}, "key_prefix must be a non-empty string"),
+        ({"parent": ""}, "parent must be the id of a run"),
         ({"state": state + "s"}, "Did you mean"),
         ({"created_before": "2020-01-01T00:00:00"}, "no time zone"),
     ):
