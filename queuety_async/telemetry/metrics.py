@@ -32,7 +32,7 @@ _NAMESPACE_WIDE = (
     "queuety_archive_",
     "queuety_queue_",
     "queuety_budget_",
-    "queuety_machines",
+    "queuety_machine",
     "queuety_workers",
     "queuety_workflows",
 )

@@ -310,3 +310,15 @@ async def test_a_trace_follows_a_workflow_through_branches_and_a_signal(h, spans
     registry = CollectorRegistry()
     await metrics.instrument(h.app, registry).refresh()
     assert registry.get_sample_value("queuety_workflows", {"name": "w", "status": "completed"}) == 1
+
+
+async def test_a_figure_of_the_namespace_is_served_once_for_all_processes(h):
+    measured = metrics.instrument(h.app, CollectorRegistry())
+    await h.app.machine("m").state("a").on("go", "b").state("b", "completed").dispatch()
+    await measured.refresh()
+    families = list(measured.registry.collect())
+    lines = metrics.render_processes({0: families, 1: families}).decode().splitlines()
+    assert [line for line in lines if line.startswith("queuety_machine")] == [
+        'queuety_machines{name="m",state="a",status="waiting_event"} 1.0',
+        'queuety_machine_leaves{name="m",state="a"} 1.0',
+    ]
