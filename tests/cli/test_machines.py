@@ -165,3 +165,14 @@ def test_a_chart_is_listed_counted_and_told_by_its_leaves(cli):
     assert "pay -> paid" in cli("machines", "timeline", run_id).stdout
     counted = cli("machines", "counts", "--leaves").stdout.splitlines()[1:]
     assert [line.split()[2:] for line in counted] == [["paid", "1"], ["waiting", "1"]]
+
+
+def test_a_diagram_takes_a_runs_key(cli):
+    expected = shop.order.to_mermaid()
+    for key in ("o-17", "tenant:acme"):
+        cli("machines", "start", "order", "--key", key, *cli.with_app)
+        for word in (key, f"order:{key}"):
+            assert cli("diagram", word).stdout == expected
+            assert cli("diagram", word, *cli.with_app).stdout == expected
+    assert "no run has the id or key 'o-18'" in cli("diagram", "o-18", code=3).stderr
+    assert "there is no module 'shpo'" in cli("diagram", "shpo:order", code=2).stderr
