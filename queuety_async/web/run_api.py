@@ -25,6 +25,8 @@ class Start(Strict):
     name: str
     state: dict[str, Any] | None = None
     idempotency_key: str | None = None
+    # For a run that neither the caller nor its builder gives a key.
+    default_key: str | None = None
 
 
 class Event(Strict):
@@ -115,9 +117,12 @@ async def _start(kind: str, request: Request) -> Reply:
     asked = request.json(Start)
     builder = lookups.builder(request.app, asked.name, kind)
     plan = plan_of(builder, asked.state, asked.idempotency_key)
+    warning = f"Nothing was started: a run of {asked.name!r} already has that key."
+    if asked.default_key is not None and not plan.key:
+        plan = plan_of(builder, asked.state, asked.default_key)
+        warning = "This had already been sent, so nothing more was started."
     run_id, reply = await sending.start(runtime_of(request.app), builder.build(), plan)
     if isinstance(reply, Exists):
-        warning = f"Nothing was started: a run of {asked.name!r} already has that key."
         return as_json({"id": run_id, "warning": warning}, 201)
     return as_json({"id": run_id}, 201)
 

@@ -47,3 +47,10 @@ async def test_the_address_of_a_run_leads_to_the_page_of_its_kind(client, review
         reply = await client.get(f"runs/{run_id}{query}", follow_redirects=True)
         assert (reply.status_code, reply.url) == (200, f"{client.base_url}{kind}/{run_id}{query}")
     assert (await client.get("runs/00-" + "0" * 24)).status_code == 404
+
+
+async def test_a_default_key_gives_way_to_any_other(app, client, review):
+    app.register(app.machine("lone").state("idle").on("tick", None).idempotency_key("only"))
+    for body in ({"name": "review"}, {"name": "review", "idempotency_key": "k"}, {"name": "lone"}):
+        await client.post("api/machines", json=body | {"default_key": "spare"})
+    assert {row.idempotency_key for row in await app.list_runs()} == {"spare", "k", "only"}

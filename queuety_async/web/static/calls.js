@@ -106,9 +106,10 @@ function showProblem(form, text, href) {
 }
 
 async function submit(form) {
-  const { event_id: eventId, if_visit: visit } = form.elements;
-  // It stays the same until an answer comes, so sending again after a lost reply is harmless.
+  const { event_id: eventId, if_visit: visit, default_key: defaultKey } = form.elements;
+  // Each stays the same until an answer comes, so sending again after a lost reply is harmless.
   if (eventId) eventId.value = `debugger-${formId}-${visit.value}`;
+  if (defaultKey) defaultKey.value = `debugger-${formId}`;
   showProblem(form, "");
   try {
     const reply = await callApi(form.dataset, bodyOf(form));

@@ -60,12 +60,24 @@ async def test_the_second_of_two_approvals_does_not_pass_the_next_gate(tab, root
     await says(tab, "h1", "Completed")
 
 
-async def test_sending_again_after_a_lost_reply_sends_once(app, tab, root):
-    async def lose_reply(route):
-        # The browser adds this header after the point at which a test can step in.
-        await route.fetch(headers=route.request.headers | {"sec-fetch-site": "same-origin"})
-        await route.abort()
+async def lose_reply(route):
+    # The browser adds this header after the point at which a test can step in.
+    await route.fetch(headers=route.request.headers | {"sec-fetch-site": "same-origin"})
+    await route.abort()
 
+
+async def test_starting_again_after_a_lost_reply_starts_once(app, tab, root, review):
+    await tab.goto(root + "machines")
+    await tab.route("**/api/machines", lose_reply, times=1)
+    await button(tab, "Start a machine").click()
+    for outcome in ("may or may not", "had already been sent"):
+        await button(tab, "Start").click()
+        await says(tab, "#start .problem", outcome)
+        await expect(tab.locator("body.calling")).to_have_count(0)
+    assert len(await app.list_runs()) == 1
+
+
+async def test_sending_again_after_a_lost_reply_sends_once(app, tab, root):
     builder = app.machine("till").state("open").on("add", None, append_to="items")
     run = app.get_run(await builder.dispatch())
     await tab.goto(f"{root}machines/{run.id}")
