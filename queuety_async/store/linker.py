@@ -4,7 +4,7 @@ Each file is a module that `use(name)` runs on first use in a call, so a call pa
 needs. Redis keeps nothing between calls, so what Python knows is written into the text:
 
     keys.x, NAMES.x, LIMITS.x   a fixed key, the start of a key's name, or a limit
-    wire.Struct{ a = 1 }        the array that this Python struct decodes (put no comment in it)
+    wire.Struct{ a = 1 }        the array that this Python struct decodes
     wire.Struct[t]              `t.a, t.b, ...` for each of its fields, in their order
     local t = wire.Struct.unpack(packed, { z = 1 })   those values by name, beside others
 """
@@ -33,7 +33,8 @@ _CONSTANTS = {
     **{f"NAMES.{name}": json.dumps(start) for name, start in NAMES.items()},
     **{f"LIMITS.{name.lower()}": str(n) for name, n in vars(limits).items() if name.isupper()},
 }
-_USE = re.compile(r'\buse\("(\w+)"\)')
+_COMMENT = re.compile(r"\n *--.*")
+_USE = re.compile(r'use\("(\w+)"\)')
 _PRELUDE = """local redis, used, run_module = redis, {}, nil
 local function use(name)
   local module = used[name]
@@ -54,12 +55,12 @@ class Script(NamedTuple):
 
 
 def read_modules(folder: Path) -> dict[str, str]:
-    """By name, which is the file's whatever its folder."""
+    """By name, which is the file's whatever its folder. Lines of comment are left empty."""
     modules: dict[str, str] = {}
     for path in sorted(folder.glob("*/**/*.lua")):
         if path.stem in modules:
             raise ValueError(f"two Lua files are named {path.name}")
-        modules[path.stem] = path.read_text("utf-8")
+        modules[path.stem] = _COMMENT.sub("\n", "\n" + path.read_text("utf-8"))[1:]
     return modules
 
 
@@ -113,16 +114,17 @@ def _expand(name: str, source: str) -> str:
 
 
 def _expanded(source: str) -> str:
-    if unlisted := set(re.findall(r"\bmore\.(\w+)", source)) - FIELDS.keys():
+    """A pattern that starts with a word boundary would make this several times slower."""
+    if unlisted := set(re.findall(r"more\.(\w+)", source)) - FIELDS.keys():
         raise KeyError(f"run_fields.py does not list more.{min(unlisted)}")
-    source = re.sub(r"\bwire\.(\w+)\{((?:[^{}]|\{(?:[^{}]|\{\})*\})*)\}", _array, source)
+    source = re.sub(r"wire\.(\w+)\{((?:[^{}]|\{(?:[^{}]|\{\})*\})*)\}", _array, source)
     source = re.sub(r"local (\w+) = wire\.(\w+)\.unpack\((.+?), \{([^{}]*)\}\)", _unpacking, source)
     source = re.sub(
-        r"\bwire\.(\w+)\[(\w+)\]",
+        r"wire\.(\w+)\[(\w+)\]",
         lambda it: ", ".join(f"{it[2]}.{each}" for each in _structs()[it[1]].__struct_fields__),
         source,
     )
-    return re.sub(r"\b(?:keys|NAMES|LIMITS)\.\w+", lambda found: _CONSTANTS[found[0]], source)
+    return re.sub(r"(?:keys|NAMES|LIMITS)\.\w+", lambda found: _CONSTANTS[found[0]], source)
 
 
 def link(modules: dict[str, str], main: str) -> str:
@@ -161,7 +163,7 @@ def reach(operation: str) -> int:
         used = {operation, *_USE.findall(text)} - seen
         seen |= used
         texts += (modules.get(name, "") for name in used)
-    return 1 + max(map(FIXED.index, ["absent", *re.findall(r"\bkeys\.(\w+)", "".join(texts))]))
+    return 1 + max(map(FIXED.index, ["absent", *re.findall(r"keys\.(\w+)", "".join(texts))]))
 
 
 @cache

@@ -33,7 +33,7 @@ def _address(host: str, default_port: int) -> Address:
 
 
 def _check_options(settings: dict[str, Any], *extra: str) -> None:
-    classes = settings.get("connection_class", Connection).__mro__
+    classes = settings.get("connection_class", Connection).__mro__[:-1]  # `object` is slow.
     known = {name for each in classes for name in inspect.signature(each.__init__).parameters}
     known |= {"connection_class", *extra}
     for option in settings.keys() - known:
