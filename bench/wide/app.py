@@ -60,6 +60,22 @@ async def double(item):
     return {"doubled": 2 * item}
 
 
+async def start_children(state, ctx):
+    for _ in range(state["children"]):
+        ctx.start(ticket, {"tenant": "child"})
+    return "started"
+
+
+def regions(count):
+    chart = app.machine("regions").state("all", parallel=True)
+    for name in map(str, range(count)):
+        chart = chart.state(name, parent="all")
+        chart = chart.state(f"{name} off", parent=name).on("flip", f"{name} on")
+        chart = chart.state(f"{name} on", parent=name).on("flip", f"{name} off")
+    return chart
+
+
+ticket = app.machine("indexed_ticket").index_by("tenant").state("open")
 chain = app.workflow("chain")
 for _ in range(STEPS):
     chain = chain.then(add_one)
@@ -78,8 +94,13 @@ conversation = app.register(
 )
 chat = (
     app.machine("counted_chat")
-    .state("open").on("say", "replying", append_to="transcript")
+    .state("open").on("say", "replying", append_to="transcript").on("note", None)
     .state("replying").action(count_lines).on("replied", "open")
+)
+household = (
+    app.machine("household")
+    .state("starting").action(start_children).on("started", "settled")
+    .state("settled")
 )
 thinker = (
     app.machine("thinker")
