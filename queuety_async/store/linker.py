@@ -35,7 +35,8 @@ _CONSTANTS = {
 }
 _COMMENT = re.compile(r"\n *--.*")
 _USE = re.compile(r'use\("(\w+)"\)')
-_PRELUDE = """local redis, used, run_module = redis, {}, nil
+_PRELUDE = """local redis, cmsgpack, string, next, type = redis, cmsgpack, string, next, type
+local used, run_module = {}, nil
 local function use(name)
   local module = used[name]
   if not module then

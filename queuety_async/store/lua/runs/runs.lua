@@ -22,8 +22,11 @@ function runs.row(run, action)
   if action and action ~= run then
     return use("rows").find(run.definition, action.state_name)
   end
-  local row = run.row or use("rows").find(run.definition, run.state_name)
-  run.row = row or error("the definition " .. run.definition .. " is no longer stored", 0)
+  local row = run.row
+  if not row then
+    row = use("rows").find(run.definition, run.state_name)
+    run.row = row or error("the definition " .. run.definition .. " is no longer stored", 0)
+  end
   return row
 end
 
