@@ -9,7 +9,7 @@ import pytest
 from queuety_async import Queuety
 from queuety_async.store import linker
 from queuety_async.testing import harness
-from tests.support.servers import suite_server
+from tests.support.servers import RedisServer, suite_server
 
 ROOT = Path(__file__).parent.parent
 
@@ -40,6 +40,13 @@ def anyio_backend():
 @pytest.fixture(scope="session")
 def server():
     with suite_server() as started:
+        yield started
+
+
+@pytest.fixture(scope="session")
+def lone_server():
+    """One node whatever the suite's topology, for a proxy to stand in front of."""
+    with RedisServer() as started:
         yield started
 
 

@@ -201,8 +201,8 @@ async def test_two_processes_bring_a_run_back_at_once(server, namespace, h, chat
     assert (await run.status()).state["notes"] == [{}, {}]
 
 
-async def test_lost_replies_double_nothing(server, namespace, folder):
-    async with Proxy(server) as proxy:
+async def test_lost_replies_double_nothing(lone_server, namespace, folder):
+    async with Proxy(lone_server) as proxy:
         for operation in ("take_resting", "archive_run", "restore_run", "send_event"):
             proxy.lose_replies_to(operation)
         options = {"namespace": namespace, "archive": folder.as_uri(), "archive_after": 0}

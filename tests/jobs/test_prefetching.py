@@ -47,9 +47,9 @@ class Far:
 
 
 @pytest.fixture
-async def far(server, namespace, monkeypatch):
+async def far(lone_server, namespace, monkeypatch):
     monkeypatch.setattr(prefetching, "_WAIT_SECONDS", 1)
-    async with Proxy(server) as proxy:
+    async with Proxy(lone_server) as proxy:
         proxy.delay = 0.01
         async with Queuety(proxy.url, namespace=namespace, shards=1) as app:
             yield Far(app)
