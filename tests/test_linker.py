@@ -10,7 +10,7 @@ from queuety_async.store.task_names import Lane, RunTask, run_task
 
 
 def test_a_module_runs_alone(lua):
-    page = 'return #use("many").page(9, function(_, n) return { string.rep("x", 6e5) } end)'
+    page = 'return #use("paging")(9, function(_, n) return { string.rep("x", 6e5) } end)'
     assert lua(page) == 2
 
 

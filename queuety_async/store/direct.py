@@ -6,7 +6,10 @@ loop, and resends the call under the same sequence number.
 """
 
 import asyncio
+import math
 import secrets
+import socket
+import struct
 import time
 from collections import deque
 from collections.abc import Callable, Coroutine
@@ -19,24 +22,25 @@ from redis.exceptions import RedisError
 
 from queuety_async.model import codec, limits
 from queuety_async.store.background import stop
-from queuety_async.store.connection.connection import SILENT_SECONDS
+from queuety_async.store.connection.connection import SILENT_SECONDS, pack_command
 from queuety_async.store.connection.server import NO_CLIENT_INFO
 from queuety_async.store.layout import Layout
 from queuety_async.store.settings import Settings
 from queuety_async.store.shard import Shard
 from queuety_async.store.store import Store
 from queuety_async.store.transport.batch import FULL, Batch, Call, Operation, Reply, pack
+from queuety_async.store.transport.transport import Opening
 
 OnLoop = Callable[[Coroutine[Any, Any, Any]], Any]
+
+_TWO_WORDS = b"$%d\r\n%b\r\n" * 2
+_TWO_EMPTY_WORDS = _TWO_WORDS % (0, b"", 0, b"")
 
 
 def _batch_of(operation: Operation[Any], lane: str, created: float = 0) -> Batch:
     batch = Batch(created)
     batch.operations, batch.lanes = {operation}, {lane}
     return batch
-
-
-_shape_of = lru_cache(maxsize=256)(_batch_of)
 
 
 def is_worthwhile(store: Store, settings: Settings) -> bool:
@@ -56,6 +60,12 @@ class DirectLine:
         self._taking_over: asyncio.Task[Any] | None = None
         # False during a call, since Ctrl-C may leave a reply unread or the loop still at work.
         self._is_in_step = True
+        self._start_of = lru_cache(maxsize=256)(self._make_start)
+
+    def _make_start(self, operation: Operation[Any], lane: str) -> tuple[Opening, bytes]:
+        """All of the command that is the same for each call, which leaves its last two words."""
+        opening = self._transport.opening(_batch_of(operation, lane))
+        return opening, pack_command((*opening.words, b"", b"")).removesuffix(_TWO_EMPTY_WORDS)
 
     def call(self, operation: Operation[Reply], arguments: tuple[Any, ...], lane: str) -> Reply:
         transport, began = self._transport, time.monotonic()
@@ -70,9 +80,10 @@ class DirectLine:
             try:
                 if transport.connection.settings is not self._connected_with:
                     self._connect(transport.connection.settings)
-                was_sent = True
+                opening, start = self._start_of(operation, lane)
+                header, was_sent = transport.header(opening, sequence), True
                 self._socket.sendall(
-                    transport.pack(_shape_of(operation, lane), sequence, (packed,))
+                    start + _TWO_WORDS % (len(header), header, len(packed), packed)
                 )
                 replies = self._read()
                 if type(replies) is list and type(replies[1]) is bytes:
@@ -120,6 +131,12 @@ class DirectLine:
         self._connection = getattr(redis.connection, kind)(**options | {"protocol": 2})
         self._connection.connect()
         self._socket, self._reader = self._connection._sock, hiredis.Reader()
+        if type(self._socket) is socket.socket:
+            # Python's own timeout would poll before each write and each read.
+            self._socket.settimeout(None)
+            timeval = struct.pack("ll", *divmod(math.ceil(self._seconds * 1e6), 1_000_000))
+            for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
+                self._socket.setsockopt(socket.SOL_SOCKET, option, timeval)
         self._connected_with = settings
 
     def _disconnect(self) -> None:

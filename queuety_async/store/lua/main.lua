@@ -70,7 +70,7 @@ end
 flush("jobs")
 flush("waiters")
 flush("budgets")
-flush("lanes")
+flush("claimed")
 flush("index")
 flush("counts")
 flush("hints")

@@ -9,7 +9,7 @@ import contextlib
 import math
 import random
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from time import perf_counter
 from typing import Any
@@ -52,6 +52,14 @@ class News(msgspec.Struct):
 
     undeclared: list[str] = []
     unseen: list[str] = []
+
+
+class Opening(msgspec.Struct, gc=False):
+    """A script call as far as its keys, and what its header says of them (`batch.lua`)."""
+
+    words: tuple[Any, ...]
+    first_lane: int
+    writes: bool
 
 
 class _Summary(msgspec.Struct, array_like=True, gc=False):
@@ -136,31 +144,26 @@ class Transport:
         """Redis's time, as of its last reply and moved on by our own clock."""
         return self.now_ms + int((self._loop.time() - self.answered_at) * 1000)
 
-    def pack(self, batch: Batch, sequence: int, calls: Sequence[bytes]) -> bytes:
+    def opening(self, batch: Batch) -> Opening:
         reach, routes, flags, writes = _needs(frozenset(batch.operations))
         lanes = batch.lanes | self._known_lanes.keys() if routes else batch.lanes
-        first_lane = reach + len(batch.keys) + 1
+        keys = (*self._fixed_keys[:reach], *batch.keys, *map(self._lane_start.__add__, lanes))
+        words = (b"EVALSHA", script(flags).sha, len(keys), *keys)
+        return Opening(words, len(keys) - len(lanes) + 1, writes)
+
+    def header(self, opening: Opening, sequence: int) -> bytes:
         recent = self._loop.time() - self._confirmed_at < REMEMBERED_SECONDS / 2
-        numbers = pack((sequence, self._confirmed if recent else 0, first_lane, writes))[1:]
-        return pack_command(
-            (
-                b"EVALSHA",
-                script(flags).sha,
-                first_lane - 1 + len(lanes),
-                *self._fixed_keys[:reach],
-                *batch.keys,
-                *map(self._lane_start.__add__, lanes),
-                self._identity + numbers,
-                *calls,
-            )
-        )
+        numbers = (sequence, self._confirmed if recent else 0, opening.first_lane, opening.writes)
+        return self._identity + pack(numbers)[1:]
 
     async def _run(self, batch: Batch, sequence: int, calls: list[bytes]) -> list[Any]:
         wanted = self._settings.durability
         if wanted and batch.access is Access.ADDS_WORK:
             # WAIT covers only this connection's writes, and "that is a duplicate" would make none.
             calls = [*calls, pack(("command", True, ("EXISTS", self._fixed_keys[0].decode())))]
-        packed, sent_at = self.pack(batch, sequence, calls), perf_counter()
+        opening = self.opening(batch)
+        packed = pack_command((*opening.words, self.header(opening, sequence), *calls))
+        sent_at = perf_counter()
         replies: list[Any] = await self.connection.exchange(packed)
         if (taken := perf_counter() - sent_at) < self.round_trip:
             self.round_trip, self.is_far = taken, taken > _FAR_SECONDS

@@ -5,7 +5,7 @@ local PAGE = 256
 
 return function(after, skipped)
   local seen, page = {}, {}
-  local taken = use("many").page(PAGE, function(done, count)
+  local taken = use("paging")(PAGE, function(done, count)
     local from, bodies = "(" .. (seen[done] and seen[done][1] or after), {}
     for position, entry in ipairs(redis.call("XRANGE", keys.outbox, from, "+", "COUNT", count)) do
       seen[done + position], bodies[position] = entry, entry[2][8]

@@ -31,7 +31,7 @@ end
 
 return function(key, prefix, count, score, member)
   local first = score and rank_after(key, score, member) or 0
-  local members, bytes = use("many").page(count, function(done, more)
+  local members, bytes = use("paging")(count, function(done, more)
     return redis.call("ZRANGE", key, first + done, first + done + more - 1)
   end)
   local function scored(each)

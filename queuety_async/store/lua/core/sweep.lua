@@ -5,7 +5,7 @@
 local batch, lanes = use("batch"), use("lanes")
 
 return function(lane_names, cursor, silent_ms)
-  lanes.flush()
+  use("claimed").flush()
   for _, lane in ipairs(lane_names) do
     if redis.call("XLEN", lanes.key(lane)) == 0 then
       redis.call("DEL", lanes.key(lane))

@@ -3,7 +3,7 @@
 -- meanwhile stays cancelled.
 --
 -- Reply  false if the lease is lost and nothing was written
-local job_states, jobs, lanes, many = use("job_states"), use("jobs"), use("lanes"), use("many")
+local claimed, job_states, jobs, many = use("claimed"), use("job_states"), use("jobs"), use("many")
 local FIRST_BYTE_IF_LIVE = string.byte("processing")
 
 return function(token, lane, ordered, items)
@@ -17,7 +17,7 @@ return function(token, lane, ordered, items)
   end
   for number, state in ipairs(many.read(keys.job_states, ids)) do
     local before = width * (number - 1)
-    lanes.finish(lane, items[before + 1])
+    claimed.finish(lane, items[before + 1])
     if state and string.byte(state) == FIRST_BYTE_IF_LIVE then
       writes[count + 1], writes[count + 2] = ids[number], completed .. items[before + 3]
       count = count + 2

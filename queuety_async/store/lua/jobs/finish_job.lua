@@ -10,7 +10,7 @@ return function(token, lane, entry, id, ending)
   if not use("leases").holds(token) then
     return { "lease_lost" }
   end
-  use("lanes").finish(lane, entry)
+  use("claimed").finish(lane, entry)
   local is_live = job_states.live(job_states.read(id))
   if ending.order and not (is_live and ending.status == "delayed") then
     use("order").leave(ending.order, id)

@@ -162,7 +162,7 @@ local function add_contents(reply)
   local bytes = 0
   for _, claimed in ipairs(reply and reply[1] or {}) do
     local refs = claimed[4]
-    claimed[7], bytes = many.page(claimed[7] and #refs or 0, function(done, count)
+    claimed[7], bytes = use("paging")(claimed[7] and #refs or 0, function(done, count)
       return redis.call("HMGET", keys.jobs, unpack(refs, done + 1, done + count))
     end, bytes)
     claimed[8] = claimed[8] and many.read(keys.briefs, refs) or {}

@@ -5,18 +5,18 @@
 -- After a hang, each task carries what was found of it (give_up_lease.lua).
 --
 -- Reply  whether the lane is done
-local lanes, leases, tasks = use("lanes"), use("leases"), use("tasks")
+local claimed, lanes, leases, tasks = use("claimed"), use("lanes"), use("leases"), use("tasks")
 local PAGE = 500
 
 return function(token, lane)
   if leases.holds(token) then
     return true
   end
-  lanes.flush()
+  claimed.flush()
   local key, crashed = lanes.key(lane), leases.score(token) == leases.CRASHED
-  local claimed = lanes.claimed(lane, PAGE, token)
+  local held = claimed.list(lane, PAGE, token)
   local findings = cmsgpack.unpack(redis.call("HGET", keys.meta, "findings:" .. token) or "")
-  for _, claim in ipairs(claimed) do
+  for _, claim in ipairs(held) do
     local entry, on_trial = claim[1], claim[4] > 1
     local found = redis.call("XRANGE", key, entry, entry)[1]
     if found then
@@ -31,11 +31,11 @@ return function(token, lane)
       end
       tasks.push(lanes.front(lane), found[2][2], lost .. place .. finding)
     end
-    lanes.finish(lane, entry)
+    claimed.finish(lane, entry)
   end
-  lanes.flush()
-  if #claimed < PAGE then
+  claimed.flush()
+  if #held < PAGE then
     redis.pcall("XGROUP", "DELCONSUMER", key, lanes.GROUP, token)
   end
-  return #claimed < PAGE
+  return #held < PAGE
 end

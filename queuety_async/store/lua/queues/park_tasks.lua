@@ -2,7 +2,7 @@
 -- `items` is {entry, ref, resumption, ...}.
 --
 -- Reply  false if the lease is lost and nothing was written
-local lanes = use("lanes")
+local claimed = use("claimed")
 
 return function(token, lane, own_lane, items)
   if not use("leases").holds(token) then
@@ -10,7 +10,7 @@ return function(token, lane, own_lane, items)
   end
   local refs, resumptions = {}, {}
   for number = 1, #items / 3 do
-    lanes.finish(lane, items[3 * number - 2])
+    claimed.finish(lane, items[3 * number - 2])
     refs[number], resumptions[number] = items[3 * number - 1], items[3 * number]
   end
   use("tasks").park(own_lane, refs, resumptions)

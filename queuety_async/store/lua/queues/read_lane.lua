@@ -13,7 +13,7 @@ local function refs_of(entries)
 end
 
 return function(lane, count, start)
-  lanes.flush()
+  use("claimed").flush()
   local key = lanes.key(lane)
   local summary = redis.pcall("XPENDING", key, lanes.GROUP)
   local claimed, last_claimed = summary[1] or 0, summary[3]

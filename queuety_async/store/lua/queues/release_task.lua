@@ -17,7 +17,7 @@ return function(token, lane, entry, ref, how, destination, resumption, delay_ms)
   if not use("leases").holds(token) then
     return false
   end
-  lanes.finish(lane, entry)
+  use("claimed").finish(lane, entry)
   if delay_ms then
     tasks.delay(destination, ref, use("batch").now + delay_ms, resumption)
   elseif how == "move" then

@@ -42,7 +42,7 @@ function attempts.settle_first(run, attempt, verdict)
   local question = use("chart_events").settle(run, "all", verdict)
   if not question and attempt.action.fencing_token == 0 then
     commits.make(run)
-    use("lanes").finish(attempt.lane, attempt.entry)
+    use("claimed").finish(attempt.lane, attempt.entry)
     return { "stale" }
   end
   return question
@@ -56,7 +56,7 @@ function attempts.fenced(commit)
     if run then
       return commit(run, attempt, ...)
     elseif refusal == "stale" then
-      use("lanes").finish(attempt.lane, attempt.entry)
+      use("claimed").finish(attempt.lane, attempt.entry)
     end
     return { refusal }
   end

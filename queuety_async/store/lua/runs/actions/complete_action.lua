@@ -10,7 +10,7 @@
 -- Reply  {"committed"}, {"stale"} or {"lease_lost"}
 --        {"rejected", reason, detail, view}, {"question", question}, {"not_a_list", key} or
 --        {"too_large"}, or {"moved"} if the result holds only at its `rev`; nothing written
-local attempts, data, lanes = use("attempts"), use("data"), use("lanes")
+local attempts, claimed, data = use("attempts"), use("claimed"), use("data")
 local lifecycle, runs, commits = use("lifecycle"), use("runs"), use("commits")
 local timeline, transitions = use("timeline"), use("transitions")
 
@@ -101,7 +101,7 @@ return attempts.fenced(function(run, attempt, result, verdict)
     return question, true
   end
   commits.make(run)
-  lanes.finish(attempt.lane, attempt.entry)
+  claimed.finish(attempt.lane, attempt.entry)
   if result.effects then
     use("effects").commit(result.effects)
   end

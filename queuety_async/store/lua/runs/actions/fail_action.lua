@@ -54,6 +54,6 @@ return attempts.fenced(function(run, attempt, failure, verdict)
     lifecycle.fail(run, failure.error)
   end
   commits.make(run)
-  use("lanes").finish(attempt.lane, attempt.entry)
+  use("claimed").finish(attempt.lane, attempt.entry)
   return { "committed" }
 end)

@@ -24,7 +24,7 @@ return attempts.fenced(function(run, attempt, seat, ending)
     fans.release(run, seat)
   end
   use("commits").make(run)
-  use("lanes").finish(attempt.lane, attempt.entry)
+  use("claimed").finish(attempt.lane, attempt.entry)
   if ending.effects then
     use("effects").commit(ending.effects)
   end

@@ -11,6 +11,6 @@ return attempts.fenced(function(run, attempt)
     lifecycle.start_action(run, attempt.action)
   end
   use("commits").make(run)
-  use("lanes").finish(attempt.lane, attempt.entry)
+  use("claimed").finish(attempt.lane, attempt.entry)
   return { "committed" }
 end)

@@ -19,6 +19,6 @@ return function(token, lane, entry, id, verdict)
       return { "question", use("transitions").question(run, envelope, numbers, verdict) }
     end
   end
-  use("lanes").finish(lane, entry)
+  use("claimed").finish(lane, entry)
   return { "committed" }
 end

@@ -37,7 +37,7 @@ end
 
 -- A bounded page of the elements from `first` up to, but not including, `limit`.
 function sequences.page(key, first, limit)
-  local elements = use("many").page(math.min(limit - first, MOST_ELEMENTS), function(done, count)
+  local elements = use("paging")(math.min(limit - first, MOST_ELEMENTS), function(done, count)
     return redis.call("LRANGE", key, first + done, first + done + count - 1)
   end)
   return elements
