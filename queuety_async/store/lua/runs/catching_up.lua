@@ -1,5 +1,5 @@
 -- Bring a run up to date: fire its overdue timers and try its queued envelopes, in order of time.
--- A chart settles before each.
+-- A chart settles before each. `commits.make` comes here only if a field says that there is cause.
 --
 -- If an envelope needs a verdict, the run is `blocked` and a task asks a worker for one. `judging`
 -- is the `rev` that the task was made for: it may since have gone to wait for code that no worker

@@ -36,25 +36,34 @@ function attempts.begin(run, attempt)
   end
 end
 
+-- End the attempt, with all that it has done to the run. Returns the reply.
+function attempts.commit(run, attempt, effects)
+  commits.make(run)
+  use("claimed").finish(attempt.lane, attempt.entry)
+  if effects then
+    use("effects").commit(effects)
+  end
+  return { "committed" }
+end
+
 -- A chart's step that awaits a verdict came before this attempt's end, and may yet stop its action.
 -- Returns a question, or "stale", as the reply if the attempt cannot go on to commit.
 function attempts.settle_first(run, attempt, verdict)
   local question = use("chart_events").settle(run, "all", verdict)
   if not question and attempt.action.fencing_token == 0 then
-    commits.make(run)
-    use("claimed").finish(attempt.lane, attempt.entry)
+    attempts.commit(run, attempt)
     return { "stale" }
   end
   return question
 end
 
--- Make an operation that ends an attempt out of `commit(run, attempt, ...)`, which is called only
+-- Make an operation that ends an attempt out of `finish(run, attempt, ...)`, which is called only
 -- if the attempt may write. A stale one's entry is dropped.
-function attempts.fenced(commit)
+function attempts.fenced(finish)
   return function(attempt, ...)
     local run, refusal = attempts.open(attempt)
     if run then
-      return commit(run, attempt, ...)
+      return finish(run, attempt, ...)
     elseif refusal == "stale" then
       use("claimed").finish(attempt.lane, attempt.entry)
     end

@@ -10,8 +10,8 @@
 -- Reply  {"committed"}, {"stale"} or {"lease_lost"}
 --        {"rejected", reason, detail, view}, {"question", question}, {"not_a_list", key} or
 --        {"too_large"}, or {"moved"} if the result holds only at its `rev`; nothing written
-local attempts, claimed, data = use("attempts"), use("claimed"), use("data")
-local lifecycle, runs, commits = use("lifecycle"), use("runs"), use("commits")
+local attempts, data = use("attempts"), use("data")
+local lifecycle, runs = use("lifecycle"), use("runs")
 local timeline, transitions = use("timeline"), use("transitions")
 
 local function updates_of(changes)
@@ -100,10 +100,5 @@ return attempts.fenced(function(run, attempt, result, verdict)
   if question then
     return question, true
   end
-  commits.make(run)
-  claimed.finish(attempt.lane, attempt.entry)
-  if result.effects then
-    use("effects").commit(result.effects)
-  end
-  return { "committed" }
+  return attempts.commit(run, attempt, result.effects)
 end)

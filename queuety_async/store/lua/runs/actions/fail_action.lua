@@ -6,7 +6,7 @@
 -- Reply  {"committed"}, {"stale"} or {"lease_lost"}
 --        {"question", question}  nothing written
 local attempts, batch, lifecycle = use("attempts"), use("batch"), use("lifecycle")
-local runs, commits, timeline = use("runs"), use("commits"), use("timeline")
+local runs, timeline = use("runs"), use("timeline")
 
 local function take_on_error(run, action, row, failure)
   local envelope = { event = "error", payload = failure.error_fields }
@@ -53,7 +53,5 @@ return attempts.fenced(function(run, attempt, failure, verdict)
     end
     lifecycle.fail(run, failure.error)
   end
-  commits.make(run)
-  use("claimed").finish(attempt.lane, attempt.entry)
-  return { "committed" }
+  return attempts.commit(run, attempt)
 end)

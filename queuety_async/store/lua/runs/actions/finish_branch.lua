@@ -23,10 +23,5 @@ return attempts.fenced(function(run, attempt, seat, ending)
   else
     fans.release(run, seat)
   end
-  use("commits").make(run)
-  use("claimed").finish(attempt.lane, attempt.entry)
-  if ending.effects then
-    use("effects").commit(ending.effects)
-  end
-  return { "committed" }
+  return attempts.commit(run, attempt, ending.effects)
 end)

@@ -10,7 +10,5 @@ return attempts.fenced(function(run, attempt)
   else
     lifecycle.start_action(run, attempt.action)
   end
-  use("commits").make(run)
-  use("claimed").finish(attempt.lane, attempt.entry)
-  return { "committed" }
+  return attempts.commit(run, attempt)
 end)

@@ -1,4 +1,4 @@
--- Let a process that has read a large state read only what has changed since (states.py).
+-- Let a process that has read a large state read only what has changed since (state_cache.py).
 --
 -- Each save that changes such a state makes a new `run.more.edition`. The field "edits" has a line
 -- for each recent one, and between two of them a line for each field that changed. An edition has
