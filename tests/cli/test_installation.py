@@ -130,7 +130,9 @@ def test_the_example_completes_in_one_process_and_with_a_separate_worker(source,
 
 def test_the_oldest_dependencies_run_the_command_and_the_example(repository, tmp_path):
     """`make matrix ARGS=floors` runs the whole suite on them."""
-    python = install(tmp_path, "--resolution", "lowest-direct", *EVERY_EXTRA, cwd=repository)
+    # On a newer Python, that is the oldest which has a wheel for it.
+    oldest = ("--resolution", "lowest-direct", "--only-binary=:all:", "--no-binary=queuety-async")
+    python = install(tmp_path, *oldest, *EVERY_EXTRA, cwd=repository)
     run(python, "-c", IMPORTER, cwd=tmp_path)
     assert "machines" in run(python.with_name("queuety"), "--help", cwd=tmp_path)
     shutil.copy(ROOT / "examples/agent_session.py", tmp_path)
