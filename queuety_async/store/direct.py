@@ -22,8 +22,9 @@ from redis.exceptions import RedisError
 
 from queuety_async.model import codec, limits
 from queuety_async.store.background import stop
-from queuety_async.store.connection.connection import SILENT_SECONDS, pack_command
+from queuety_async.store.connection.connection import SILENT_SECONDS
 from queuety_async.store.connection.server import NO_CLIENT_INFO
+from queuety_async.store.connection.wire import pack_command
 from queuety_async.store.layout import Layout
 from queuety_async.store.settings import Settings
 from queuety_async.store.shard import Shard

@@ -9,6 +9,7 @@ import pytest
 from queuety_async import Queuety
 from queuety_async.store.contact import Contact
 from queuety_async.store.keys import Keys
+from queuety_async.store.transport import hints
 from queuety_async.worker import standby
 from tests.support.servers import free_port, refuse_writes, wait_until
 from tests.support.waiting import eventually
@@ -164,15 +165,14 @@ async def test_cancelling_again_leaks_no_task_or_lease(app, server, namespace, c
 
 
 async def test_the_hints_loop_outlives_an_unexpected_error(app, logged, monkeypatch):
-    hints, failures = app._runtime.store.shards[0].hints, [KeyError("once")]
-    tell = hints._tell
+    failures, read = [KeyError("once")], hints._read_changes
 
-    def fail_once(*arguments):
+    def fail_once(message):
         if failures:
             raise failures.pop()
-        tell(*arguments)
+        return read(message)
 
-    monkeypatch.setattr(hints, "_tell", fail_once)
+    monkeypatch.setattr(hints, "_read_changes", fail_once)
     job = app.job(name="slow")(lambda: time.sleep(0.05))
     async with app.worker():
         while not logged("loop_failed"):

@@ -1,27 +1,17 @@
 """One connection to whichever node holds a shard, for one task at a time."""
 
 import asyncio
-from collections.abc import Callable
 from typing import Any
 
-import hiredis
 from redis.asyncio.connection import AbstractConnection
-from redis.exceptions import AskError, MovedError, RedisError, TryAgainError
+from redis.exceptions import AskError, MovedError, RedisError, ResponseError, TryAgainError
 from redis.exceptions import TimeoutError as RedisTimeoutError
 
 from queuety_async.store.connection.server import Address, Server, address_of
+from queuety_async.store.connection.wire import Wire, pack_command
 
 SILENT_SECONDS = 5
 _BYTES_A_SECOND, _FEWEST_BYTES_A_SECOND, _MOST_BUFFERED = 1_000_000, 10_000, 8_000_000
-
-pack_command: Callable[[Any], bytes] = hiredis.pack_command
-
-
-def _progress(connection: Any) -> tuple[int, int]:
-    """The reads so far, and the bytes that are still to be written."""
-    if connection is None or not connection.is_connected:
-        return 0, 0
-    return connection._parser.reads, connection._writer.transport.get_write_buffer_size()
 
 
 class ShardConnection:
@@ -30,6 +20,7 @@ class ShardConnection:
         self.address: Address | None = None
         self.settings: dict[str, Any] = {}
         self._connection: AbstractConnection | None = None
+        self._wire: Wire | None = None
         self._waiting: asyncio.Task[Any] | None = None
         self._sent = self._silent_seconds = 0
         self._progress = (0, 0)
@@ -44,25 +35,30 @@ class ShardConnection:
     async def connect(self) -> AbstractConnection:
         if self._connection is None or not self._connection.is_connected:
             self._connection = await self.server.connect(self.address)
-            self.settings = self.server.settings_of(self._connection)
+            self.settings, self._wire = self.server.settings_of(self._connection), None
         return self._connection
 
     async def exchange(self, packed: bytes) -> Any:
         """Send a packed command on the open connection, and read its reply.
 
-        A timer for each exchange would slow a lone call, so one watchdog looks once a second for
-        an exchange that has gone silent.
+        After the first, redis-py no longer reads that connection. A timer for each exchange would
+        slow a lone call, so one watchdog looks once a second for an exchange that has gone silent.
         """
         connection, task = self._connection, asyncio.current_task()
         assert connection and task
+        self._wire = wire = self._wire or Wire(connection)
         self._waiting, self._silent_seconds, self._sent = task, 0, len(packed)
         if not self._watchdog:
             self._watchdog = task.get_loop().call_later(1, self._watch)
         try:
-            await connection.send_packed_command(packed, check_health=False)
-            return await connection.read_response()
-        except asyncio.CancelledError:
-            if self._has_gone_silent() and task.uncancel() == 0:
+            wire.send(packed)
+            return await wire.read()
+        except ResponseError:
+            raise
+        except BaseException as error:
+            await connection.disconnect(nowait=True)
+            is_cancelled = isinstance(error, asyncio.CancelledError)
+            if is_cancelled and self._has_gone_silent() and task.uncancel() == 0:
                 if self._sent > self._bytes_a_second // 4:
                     self._bytes_a_second = max(self._bytes_a_second // 4, _FEWEST_BYTES_A_SECOND)
                 raise RedisTimeoutError("the connection went silent") from None
@@ -76,8 +72,8 @@ class ShardConnection:
 
     def _watch(self) -> None:
         self._watchdog = None
-        if self._waiting:
-            before, self._progress = self._progress, _progress(self._connection)
+        if self._waiting and self._wire:
+            before, self._progress = self._progress, self._wire.progress
             self._silent_seconds = self._silent_seconds + 1 if before == self._progress else 1
             if self._has_gone_silent():
                 self._waiting.cancel()

@@ -13,13 +13,6 @@ _REDIRECTIONS = {"ASK": AskError, "MOVED": MovedError, "TRYAGAIN": TryAgainError
 class Parser(DefaultParser):  # type: ignore[misc,valid-type]
     """Older versions drop an error's code, and know redirections only in their Cluster client."""
 
-    reads = 0
-
-    async def read_from_socket(self) -> Any:
-        """Counts, so that a long reply on a slow link shows progress."""
-        self.reads += 1
-        return await super().read_from_socket()
-
     @classmethod
     def parse_error(cls, response: str) -> Any:
         code, _, rest = response.partition(" ")

@@ -1,7 +1,7 @@
 """Try what the library needs of a node, and name what it lacks. Nothing here stores anything."""
 
 import hashlib
-from functools import cache
+from functools import cache, partial
 from importlib.resources import files
 from typing import Any
 
@@ -9,7 +9,7 @@ from redis.asyncio.connection import AbstractConnection
 from redis.exceptions import ResponseError
 
 from queuety_async.store.connection.errors import REFUSED_WRITE, error_code
-from queuety_async.store.connection.server import ask_all
+from queuety_async.store.connection.server import ask, ask_all
 from queuety_async.store.keys import FIXED, NAMES, Keys
 from queuety_async.store.settings import Settings
 from queuety_async.store.transport.hints import subscribe
@@ -75,7 +75,7 @@ class Trial:
     ) -> list[str]:
         channels = f"on the namespace's channels (&{self._pattern})"
         try:
-            sharded = await subscribe(connection, self._channels)
+            sharded = await subscribe(partial(ask, connection), self._channels)
         except ResponseError as error:
             if error_code(error) == "OOM":
                 return []  # A full Redis 8 takes no subscriber, but has checked its rights.

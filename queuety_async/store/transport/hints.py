@@ -6,10 +6,11 @@ a slow interval.
 
 import asyncio
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from types import TracebackType
-from typing import Self
+from typing import Any, Self
 
+import anyio
 import msgspec
 from redis.asyncio.connection import AbstractConnection
 from redis.exceptions import MovedError, RedisError, ResponseError
@@ -19,7 +20,8 @@ from queuety_async.model.logs import log
 from queuety_async.store.background import detached, forever, stop
 from queuety_async.store.connection.connection import SILENT_SECONDS, ShardConnection
 from queuety_async.store.connection.errors import error_code
-from queuety_async.store.connection.server import ask
+from queuety_async.store.connection.server import CONNECT_SECONDS
+from queuety_async.store.connection.wire import Wire, pack_command
 from queuety_async.store.keys import Keys
 from queuety_async.store.operations.views import RunView
 
@@ -46,17 +48,17 @@ _read_changes = msgspec.msgpack.Decoder(list[Change]).decode
 _read_work = msgspec.msgpack.Decoder(WorkHint).decode
 
 
-async def subscribe(connection: AbstractConnection, channels: Sequence[str]) -> bool:
+async def subscribe(ask: Callable[..., Awaitable[Any]], channels: Sequence[str]) -> bool:
     """Returns whether it is sharded, once Redis has subscribed it to all the channels.
 
     An ACL is no reason for plain pub/sub: other users would go on publishing the sharded way.
     """
     try:
-        await ask(connection, "SSUBSCRIBE", *channels)
+        await ask("SSUBSCRIBE", *channels)
     except ResponseError as error:
         if error_code(error) != "ERR":
             raise
-        await ask(connection, "SUBSCRIBE", *channels)
+        await ask("SUBSCRIBE", *channels)
         return False
     return True
 
@@ -171,39 +173,44 @@ class Hints:
             tell(None)
 
     async def _subscribe(self, connection: AbstractConnection) -> None:
-        channels = [self._own_channel, *([self._work_channel] if self._workers else [])]
-        await subscribe(connection, channels)
+        wire = Wire(connection, self._take_message)
+
+        async def ask(*words: str) -> Any:
+            with anyio.move_on_after(CONNECT_SECONDS):
+                wire.send(pack_command(words))
+                return await wire.read()
+            raise RedisError(f"no answer within {CONNECT_SECONDS} s")
+
+        await subscribe(ask, [self._own_channel, *([self._work_channel] if self._workers else [])])
         self._missed()
-        pinger = detached(self._ping(connection), "queuety hints ping")
+        pinger = detached(self._ping(connection, wire), "queuety hints ping")
         try:
-            work_channel = self._work_channel.encode()
             while True:
                 try:
-                    kind, *rest = await connection.read_response()
+                    if (await wire.read())[0] == b"sunsubscribe":
+                        raise RedisError("the shard has moved")
                 except ResponseError as error:
                     # While its disk fails, Redis answers a ping so.
                     if error_code(error) != "MISCONF":
                         raise
-                    kind = b"pong"
-                self._heard = True
-                if kind in (b"smessage", b"message"):
-                    self._tell(rest[1], rest[0] == work_channel)
-                elif kind == b"sunsubscribe":
-                    raise RedisError("the shard has moved")
         finally:
             pinger.cancel()
 
-    def _tell(self, message: bytes, for_workers: bool) -> None:
-        if for_workers:
-            hint = _read_work(message)
+    def _take_message(self, reply: Any) -> bool:
+        self._heard = True
+        if type(reply) is not list or reply[0] not in (b"smessage", b"message"):
+            return False
+        if reply[1].decode() == self._work_channel:
+            hint = _read_work(reply[2])
             for tell in self._workers:
                 tell(hint)
-            return
-        for change in _read_changes(message):
+            return True
+        for change in _read_changes(reply[2]):
             for subscription in self.subscriptions.get(change.subject, ()):
                 subscription.tell(change)
+        return True
 
-    async def _ping(self, connection: AbstractConnection) -> None:
+    async def _ping(self, connection: AbstractConnection, wire: Wire) -> None:
         """Close a connection that has gone silent, which makes its reader reconnect."""
         read_at = self.loop.time()
         try:
@@ -211,7 +218,7 @@ class Hints:
                 self._heard = False
                 await asyncio.sleep(SILENT_SECONDS / 2)
                 if not self._heard and connection.is_connected:
-                    await connection.send_command("PING")
+                    wire.send(pack_command(("PING",)))
                     await asyncio.sleep(SILENT_SECONDS)
                 if not self._heard:
                     return await connection.disconnect(nowait=True)

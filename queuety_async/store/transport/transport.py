@@ -25,8 +25,9 @@ from queuety_async.model.errors import (
     StoreError,
 )
 from queuety_async.model.logs import log
-from queuety_async.store.connection.connection import ShardConnection, pack_command
+from queuety_async.store.connection.connection import ShardConnection
 from queuety_async.store.connection.errors import REFUSED_WRITE, error_code
+from queuety_async.store.connection.wire import pack_command
 from queuety_async.store.keys import FIXED, Keys
 from queuety_async.store.layout import Layout
 from queuety_async.store.linker import script
