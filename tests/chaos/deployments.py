@@ -89,9 +89,10 @@ class Deployment(contextlib.AsyncExitStack):
     async def kill_redis(self):
         node = self.chance.choice(self.nodes)
         node.kill()
-        for manifest in Path(node.folder.name).glob("appendonlydir/*.manifest"):
-            # As docs/guarantees.md asks of an operator.
-            fix = ["redis-check-aof", "--fix", manifest]
+        logs = Path(node.folder.name).glob("appendonlydir/*.incr.aof")
+        if newest := max(logs, key=lambda log: int(log.suffixes[-3][1:]), default=None):
+            # As docs/guarantees.md asks of an operator. Valkey 9's tool cannot take the manifest.
+            fix = ["redis-check-aof", "--fix", newest]
             options = {"executable": find_server(), "input": b"y\n", "capture_output": True}
             await asyncio.to_thread(subprocess.run, fix, check=True, **options)
         await asyncio.to_thread(node.start)
