@@ -102,7 +102,7 @@ class DirectLine:
         return reply.result()
 
     def _read(self) -> Any:
-        while data := self._socket.recv(65_536):
+        while data := self._socket.recv(256):
             self._reader.feed(data)
             if (reply := self._reader.gets()) is not False:
                 return reply
