@@ -48,6 +48,11 @@ class Shard:
         return self.transport.failing_since is not None
 
     @property
+    def is_cut_off(self) -> bool:
+        """A shard is failing until a resend is answered, which on a slow link may take long."""
+        return self.is_failing and not self.transport.connection.is_connected
+
+    @property
     def is_far(self) -> bool:
         return self.transport.is_far
 

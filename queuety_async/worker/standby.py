@@ -34,7 +34,7 @@ class Lease:
     token: str
     length_ms: int
     renewed_at: float
-    is_failing: bool = False
+    is_cut_off: bool = False
 
 
 def _on_each(leases: list[Lease], call: Callable[[Shard, Lease], Awaitable[Any]]) -> None:
@@ -54,9 +54,9 @@ def _on_each(leases: list[Lease], call: Callable[[Shard, Lease], Awaitable[Any]]
 def renew_if_late(leases: list[Lease], heartbeat: float, is_blocked: bool = False) -> None:
     """Each in a thread of its own, so that a node that is away holds up no other.
 
-    A shard that was failing may be back, and a loop that is blocked cannot find that out.
+    A shard that was cut off may be back, and a loop that is blocked cannot find that out.
     """
-    for lease in (each for each in leases if is_blocked or not each.is_failing):
+    for lease in (each for each in leases if is_blocked or not each.is_cut_off):
         key = lease.token, lease.contact.shard
         if time.monotonic() - lease.renewed_at > 1.5 * heartbeat and key not in _renewing:
             _renewing.add(key)

@@ -173,7 +173,7 @@ class Worker:
 
     def _leases(self) -> list[Lease]:
         return [
-            replace(each.lease, is_failing=each.shard.is_failing)
+            replace(each.lease, is_cut_off=each.shard.is_cut_off)
             for each in self._heartbeats
             if each.lease
         ]

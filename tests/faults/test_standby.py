@@ -1,6 +1,7 @@
 """Nothing that a handler does makes a live worker miss its lease."""
 
 import asyncio
+import math
 import threading
 import time
 
@@ -87,6 +88,28 @@ async def test_heartbeats_do_not_wait_behind_a_handlers_own_calls(server, proxy,
 
     async with app.worker(lease=1):
         assert await (await campaign.enqueue()).result(timeout=30)
+
+
+async def test_a_lease_is_kept_while_a_long_resend_ends_an_outage(server, proxy, namespace, logged):
+    app = Queuety(proxy.url, namespace=namespace, shards=1)
+    keep = app.job(name="keep")(lambda text: None).with_options(delay=3600)
+
+    def is_cut_off():
+        proxy.reset()
+        return logged("redis_unreachable")
+
+    @app.job(max_attempts=1)
+    async def upload():
+        proxy.rate = 100_000
+        sending = asyncio.ensure_future(keep.enqueue("x" * 900_000))
+        await eventually(is_cut_off)
+        await asyncio.to_thread(outlast_a_lease, server)
+        was_behind, proxy.rate = not logged("redis_reachable_again"), math.inf
+        await sending
+        return was_behind
+
+    async with app.worker(lease=1):
+        assert await (await upload.enqueue()).result(timeout=60)
 
 
 async def test_other_calls_go_between_the_parts_of_a_bulk_enqueue(app):
