@@ -94,6 +94,10 @@ async def test_a_lease_is_kept_while_a_long_resend_ends_an_outage(server, proxy,
     app = Queuety(proxy.url, namespace=namespace, shards=1)
     keep = app.job(name="keep")(lambda text: None).with_options(delay=3600)
 
+    def is_uploading():
+        batch = app._runtime.store.shards[0].batcher._sending
+        return batch and batch.load > 900_000
+
     def is_cut_off():
         proxy.reset()
         return logged("redis_unreachable")
@@ -102,6 +106,7 @@ async def test_a_lease_is_kept_while_a_long_resend_ends_an_outage(server, proxy,
     async def upload():
         proxy.rate = 100_000
         sending = asyncio.ensure_future(keep.enqueue("x" * 900_000))
+        await eventually(is_uploading)
         await eventually(is_cut_off)
         await asyncio.to_thread(outlast_a_lease, server)
         was_behind, proxy.rate = not logged("redis_reachable_again"), math.inf
