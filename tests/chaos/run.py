@@ -19,7 +19,8 @@ from tests.support.waiting import eventually
 
 _START_SECONDS, _TIDY_SECONDS = 60, 20
 _PAST_RETENTION_MS = 30 * 86_400_000
-_LEAST_MEMORY_SAMPLES = 40
+# Two minutes. Before then, a worker is still meeting its first threads and large values.
+_LEAST_MEMORY_SAMPLES = 240
 _COUNTED_EVENTS = ("lease_lost", "recovering_worker", "event_loop_blocked", "redis_unreachable")
 
 
